@@ -1,0 +1,29 @@
+"""Array types and the layout of CMB spectra, shared by every layer.
+
+CMB spectra travel as ``dl``, of shape ``(..., 3, lmax + 1)``: D_l = l(l+1)C_l/2pi in uK^2, with
+rows in the order of `SPECTRA` and the last axis indexed by l from 0. Leading axes are a batch.
+"""
+
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = Any
+"""A two-dimensional NumPy array or SciPy sparse array."""
+
+SPECTRA = ("tt", "te", "ee")
+TT, TE, EE = range(3)
+
+
+def dense(matrix: Matrix) -> Array:
+    """Return `matrix` as a NumPy array."""
+    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
+
+
+def apply(matrix: Matrix, vectors: Array) -> Array:
+    """Multiply the last axis of `vectors` by `matrix`, whatever the batch axes."""
+    if vectors.ndim == 1:
+        return matrix @ vectors
+    flat = vectors.reshape(-1, vectors.shape[-1])
+    return (matrix @ flat.T).T.reshape(*vectors.shape[:-1], matrix.shape[0])

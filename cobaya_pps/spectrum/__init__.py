@@ -1,0 +1,1 @@
+"""Parameters to P(k): splines, bins and templates, and their penalties."""

@@ -1,0 +1,91 @@
+"""What every model of the primordial spectrum offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.spectrum.basis import Basis
+
+TYPICAL_POWER = 2.3e-9
+"""A value of P that fits the CMB roughly; fits and chains start near it."""
+
+MAX_NODES = 20_000
+
+
+class Spectrum(ABC):
+    """A model of the dimensionless curvature spectrum P(k), with k in 1/Mpc.
+
+    Parameters come as an array of shape ``(..., n_params)``; leading axes are a batch.
+
+    Attributes
+    ----------
+    basis
+        The linear basis through which a response sees this spectrum.
+    spread
+        For each parameter, a change that alters P by some tens of percent.
+    flat_outside
+        Whether P is constant beyond the outer edges of the basis.
+    has_corners
+        Whether P or its slope jumps between those edges.
+    """
+
+    basis: Basis
+    spread: Array
+    flat_outside = False
+    has_corners = False
+
+    @abstractmethod
+    def at(self, ln_k: Array) -> Callable[[Array], Array]:
+        """A function from parameters to P at `ln_k`, with the work that depends on k done once."""
+
+    @abstractmethod
+    def nodes(self, params: Array) -> Array:
+        """The coefficients of `basis`, of shape ``(..., basis.size)``."""
+
+    @abstractmethod
+    def physical_nodes(self, params: Array) -> Array | None:
+        """The nodes of one spectrum, or None if it is negative or not finite at any k."""
+
+    def power(self, params: Array, k: Array) -> Array:
+        """P at `k`, of shape ``(..., len(k))``."""
+        return self.at(np.log(np.atleast_1d(k)))(np.asarray(params, dtype=float))
+
+    def nodes_jacobian(self, params: Array) -> Matrix:
+        """The derivatives of the nodes, of shape ``(basis.size, n_params)``, by complex steps."""
+        step = 1e-30
+        return self.nodes(params + 1j * step * np.eye(len(params))).imag.T / step
+
+    def positivity(self, params: Array) -> Array:
+        """Rows G such that ``G @ p > 0`` keeps P positive for p near `params`; often none."""
+        return np.empty((0, len(params)))
+
+
+class TauScaled(Spectrum):
+    """A spectrum whose parameters describe exp(-2 tau) P. The last parameter is tau."""
+
+    def __init__(self, inner: Spectrum) -> None:
+        self.inner = inner
+        self.basis = inner.basis
+        self.spread = np.append(inner.spread, 0.1)
+        self.flat_outside = inner.flat_outside
+        self.has_corners = inner.has_corners
+
+    def at(self, ln_k: Array) -> Callable[[Array], Array]:
+        inner = self.inner.at(ln_k)
+        return lambda params: np.exp(2 * params[..., -1:]) * inner(params[..., :-1])
+
+    def nodes(self, params: Array) -> Array:
+        return np.exp(2 * params[..., -1:]) * self.inner.nodes(params[..., :-1])
+
+    def physical_nodes(self, params: Array) -> Array | None:
+        nodes = self.inner.physical_nodes(params[:-1])
+        return None if nodes is None else np.exp(2 * params[-1]) * nodes
+
+    def nodes_jacobian(self, params: Array) -> Matrix:
+        inner = np.exp(2 * params[-1]) * dense(self.inner.nodes_jacobian(params[:-1]))
+        return np.column_stack([inner, 2 * self.nodes(params)])
+
+    def positivity(self, params: Array) -> Array:
+        return np.pad(self.inner.positivity(params[:-1]), ((0, 0), (0, 1)))

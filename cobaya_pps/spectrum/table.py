@@ -1,0 +1,38 @@
+"""A spectrum as the evenly spaced table that CAMB takes."""
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.spectrum.base import Spectrum
+
+_FULL_RANGE = np.log([1e-6, 100.0])
+_WIDEST_STEP = 0.02
+_MAX_POINTS = 2**18
+
+
+class PowerTable:
+    """P at equal steps in ln k from `k_min` to `k_max`.
+
+    CAMB joins the points with a cubic spline of P and holds the end values beyond them.
+    """
+
+    def __init__(self, spectrum: Spectrum) -> None:
+        edges, widths = spectrum.basis.functions.edges, spectrum.basis.resolution.width
+        low, high = edges[[0, -1]]
+        if not spectrum.flat_outside:
+            low, high = min(low, _FULL_RANGE[0]), max(high, _FULL_RANGE[1])
+        self._has_corners = spectrum.has_corners
+        step = min(_WIDEST_STEP, widths[widths > 0].min(initial=np.inf) / 8)
+        if self._has_corners:
+            step = min(step, _WIDEST_STEP / 16, np.diff(edges).min() / 16)
+        count = min(int(np.ceil((high - low) / step)) + 4, _MAX_POINTS)
+        self.k_min, self.k_max = float(np.exp(low)), float(np.exp(high))
+        self._power = spectrum.at(np.linspace(low, high, count))
+
+    def __call__(self, params: Array) -> Array:
+        power = self._power(params)
+        if self._has_corners:
+            # A spline through a jump rings, and can go negative. These are the values of the
+            # B-spline that has P as its coefficients, so that is the curve that CAMB draws.
+            power[1:-1] = (power[:-2] + 4 * power[1:-1] + power[2:]) / 6
+        return power

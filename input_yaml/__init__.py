@@ -1,0 +1,1 @@
+"""The example input files, installed as ``cobaya_pps.input_yaml``."""
