@@ -1,0 +1,85 @@
+"""The four files of WMAP's first-year likelihood, in their official layout."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.likelihoods.tables import read_table
+
+TT_LMAX = 900
+TE_FILE_LMAX = 512
+
+
+def read_tt(folder: Path) -> Array:
+    """Rows of TT data, noise and effective sky fraction, indexed by l."""
+    path = folder / "tt_diag.dat"
+    columns = _by_multipole(path, 3, TT_LMAX)
+    data, noise, sky_fraction = columns[:, 2:]
+    _require(path, noise >= 0, "the noise is negative")
+    _require(path, (sky_fraction > 0) & (sky_fraction <= 1), "the sky fraction is not in (0, 1]")
+    _require(path, data + noise > 0, "TT plus its noise is not positive")
+    return columns
+
+
+def read_te(folder: Path) -> Array:
+    """Rows of TE data, TT noise and EE noise, indexed by l."""
+    path = folder / "te_diag.dat"
+    columns = _by_multipole(path, 4, TE_FILE_LMAX)[[0, 2, 3]]
+    _require(path, columns[1:, 2:].min(axis=0) >= 0, "the noise is negative")
+    return columns
+
+
+def read_tt_off_diagonal(folder: Path) -> Array:
+    """The symmetric matrices e and r, indexed by l and l'."""
+    return _by_pair(folder / "tt_offdiag.dat", 2, TT_LMAX)
+
+
+def read_te_off_diagonal(folder: Path) -> Array:
+    """The symmetric matrix R, indexed by l and l'."""
+    return _by_pair(folder / "te_offdiag.dat", 1, TE_FILE_LMAX)[0]
+
+
+def _by_multipole(path: Path, values: int, lmax: int) -> Array:
+    table = read_table(path, 1 + values)
+    (ell,) = _check_rows(path, table[:, :1], np.arange(lmax + 1) >= 2)
+    result = np.zeros((values, lmax + 1))
+    result[:, ell] = table[:, 1:].T
+    return result
+
+
+def _by_pair(path: Path, values: int, lmax: int) -> Array:
+    table = read_table(path, 2 + values)
+    expected = np.triu(np.ones((lmax + 1, lmax + 1), dtype=bool), 1)
+    expected[:2] = False
+    first, second = _check_rows(path, table[:, :2], expected)
+    result = np.zeros((values, lmax + 1, lmax + 1))
+    result[:, first, second] = result[:, second, first] = table[:, 2:].T
+    return result
+
+
+def _check_rows(path: Path, labels: Array, expected: Array) -> tuple[Array, ...]:
+    """Return `labels` as indices, if they hit each true entry of `expected` exactly once."""
+
+    def name(label: Array) -> str:
+        return ("l = " if len(label) == 1 else "l, l' = ") + ", ".join(f"{x:g}" for x in label)
+
+    indices = np.clip(labels, 0, len(expected) - 1).astype(int)
+    index = tuple(indices.T)
+    if (stray := (indices != labels).any(axis=1) | ~expected[index]).any():
+        raise ValueError(f"{path} has a row for {name(labels[stray][0])}, outside its layout.")
+    counts = np.zeros(expected.shape, dtype=int)
+    np.add.at(counts, index, 1)
+    if (counts > 1).any():
+        raise ValueError(f"{path} repeats {name(np.argwhere(counts > 1)[0])}.")
+    if (missing := np.argwhere(expected & (counts == 0))).size:
+        raise ValueError(
+            f"{path} has {len(labels)} of its {expected.sum()} rows, and none for "
+            f"{name(missing[0])}. The file is cut short or damaged."
+        )
+    return index
+
+
+def _require(path: Path, holds: Array, problem: str) -> None:
+    if not holds.all():
+        raise ValueError(f"{path}: at l = {2 + np.argmin(holds)}, {problem}.")
