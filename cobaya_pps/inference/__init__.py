@@ -1,0 +1,1 @@
+"""The penalised fit, its errors, and statistics of chains."""

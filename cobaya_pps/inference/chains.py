@@ -1,0 +1,58 @@
+"""Statistics of weighted Markov chains."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+from cobaya_pps.arrays import Array
+
+
+def effective_samples(chains: Sequence[Array], weights: Sequence[Array]) -> Array:
+    """For each column, how many independent samples would give its mean as well as `chains` do.
+
+    The autocovariance is summed as far as Geyer's initial monotone sequence (1992) allows. It is
+    taken about the mean of all chains together, so chains that disagree count for little. A
+    column that never changes gives infinity.
+
+    Parameters
+    ----------
+    chains, weights
+        For each chain, its rows of shape ``(n, n_columns)`` and their weights.
+    """
+    total = sum(w.sum() for w in weights)
+    result = np.full(chains[0].shape[1], np.inf)
+    for j in range(len(result)):
+        columns = [rows[:, j] for rows in chains]
+        if not np.ptp(np.concatenate(columns)) > 0:
+            continue
+        mean = sum(w @ x for x, w in zip(columns, weights, strict=True)) / total
+        variance = sum(w @ (x - mean) ** 2 for x, w in zip(columns, weights, strict=True)) / total
+        scatter = sum(_variance_of_sum(w * (x - mean)) for x, w in zip(columns, weights, strict=True))
+        result[j] = variance * total**2 / scatter
+    return result
+
+
+def _variance_of_sum(terms: Array) -> float:
+    padded = fft.next_fast_len(2 * len(terms))
+    products = fft.irfft(np.abs(fft.rfft(terms, padded)) ** 2, padded)[: len(terms)]
+    pairs = products[: len(terms) // 2 * 2].reshape(-1, 2).sum(axis=1)
+    total = 2 * np.minimum.accumulate(np.maximum(pairs, 0)).sum() - products[0]
+    return max(total, products[0])
+
+
+def quantiles(values: Array, weights: Array, levels: Sequence[float]) -> Array:
+    """Weighted quantiles along the first axis, of shape ``(len(levels), ...)``."""
+    return np.quantile(values, levels, axis=0, weights=weights, method="inverted_cdf")
+
+
+def moments(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted mean and standard deviation along the first axis."""
+    mean = np.average(values, axis=0, weights=weights)
+    return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+
+
+def systematic_picks(weights: Array, count: int) -> Array:
+    """The rows at `count` equal steps of accumulated weight: an equally weighted sample."""
+    accumulated = np.cumsum(weights)
+    return np.searchsorted(accumulated, (np.arange(count) + 0.5) / count * accumulated[-1])

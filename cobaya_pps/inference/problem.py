@@ -1,0 +1,135 @@
+"""One penalised estimation problem: all that a fit needs to know of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.response.kernel import CosmologyError, Response
+from cobaya_pps.spectrum.base import Spectrum
+from cobaya_pps.spectrum.penalty import Penalty
+
+
+@dataclass
+class Parameters:
+    """The free parameters x. Here they are the spectrum's, followed by the response's.
+
+    Attributes
+    ----------
+    lower, upper
+        Bounds, which may be infinite.
+    spread
+        For each parameter, a change large enough to matter but small enough to linearise.
+    n_spectrum
+        How many parameters the spectrum takes.
+    """
+
+    names: Sequence[str]
+    start: Array
+    lower: Array
+    upper: Array
+    spread: Array
+    n_spectrum: int
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        """The spectrum's parameters and the cosmology."""
+        return x[: self.n_spectrum], x[self.n_spectrum :]
+
+    def split_jacobian(self, x: Array) -> tuple[Matrix, Matrix]:
+        """The derivatives of the two results of `split`, each with a column for each of x."""
+        identity = sparse.eye_array(len(x), format="csr")
+        return identity[: self.n_spectrum], identity[self.n_spectrum :]
+
+
+class Prior(Protocol):
+    """Any further factor of the posterior, whose chi2 is good to `noise`."""
+
+    noise: float
+
+    def chi2(self, x: Array) -> float:
+        """-2 ln of the factor."""
+
+    def derivatives(self, x: Array) -> tuple[Array, Array]:
+        """The gradient of `chi2`, and half its Hessian made positive semi-definite."""
+
+
+@dataclass
+class Problem:
+    """Minimise chi2 + 2 strength F + the priors' chi2, which is -2 ln of the posterior."""
+
+    parameters: Parameters
+    spectrum: Spectrum
+    response: Response
+    likelihood: CmbLikelihood | None
+    penalty: Penalty | None = None
+    strength: float = 0.0
+    priors: Sequence[Prior] = ()
+
+    def spectra(self, x: Array) -> Array | None:
+        """``dl``, or None if the spectrum is unphysical or CAMB rejects the cosmology."""
+        y, cosmology = self.parameters.split(x)
+        nodes = self.spectrum.physical_nodes(y)
+        try:
+            return None if nodes is None else self.response.at(cosmology).spectra(nodes)
+        except CosmologyError:
+            return None
+
+    def objective(self, x: Array) -> float:
+        """-2 ln of the posterior, up to a constant; infinite where that is zero."""
+        if (dl := self.spectra(x)) is None:
+            return np.inf
+        total = sum(prior.chi2(x) for prior in self.priors)
+        if self.likelihood is not None:
+            total += float(self.likelihood.chi2(dl))
+        if self.penalty is not None:
+            y = self.parameters.split(x)[0][: self.penalty.size]
+            total += 2 * self.strength * float(self.penalty.roughness(y))
+        return total
+
+    def noise(self, x: Array) -> float:
+        """The change in `objective` near `x` that may be numerical noise."""
+        of_response = self.response.noise(self.parameters.split(x)[1])
+        return max([of_response, *(prior.noise for prior in self.priors)])
+
+    def derivatives(self, x: Array) -> tuple[Array, Array]:
+        """The gradient of `objective`, and the expectation of half its Hessian.
+
+        The second is the inverse of the posterior's covariance in the Gaussian approximation.
+        """
+        y, cosmology = self.parameters.split(x)
+        y_by_x, cosmology_by_x = self.parameters.split_jacobian(x)
+        gradient, curvature = np.zeros(len(x)), np.zeros((len(x), len(x)))
+        if self.likelihood is not None:
+            nodes, kernel = self.spectrum.nodes(y), self.response.at(cosmology)
+            dl = kernel.spectra(nodes)
+            jacobian = kernel.push(nodes, (self.spectrum.nodes_jacobian(y) @ y_by_x).T)
+            if len(cosmology):
+                slopes = self.response.slopes(cosmology, nodes)
+                jacobian = jacobian + np.tensordot(dense(cosmology_by_x).T, slopes, 1)
+            rows = jacobian.reshape(len(x), -1)
+            gradient += rows @ self.likelihood.gradient(dl).ravel()
+            curvature += rows @ self.likelihood.curvature(dl, jacobian).reshape(len(x), -1).T
+        if self.penalty is not None:
+            operator = self.penalty.operator @ y_by_x[: self.penalty.size]
+            roughness = self.penalty.operator @ y[: self.penalty.size]
+            gradient += 4 * self.strength * (operator.T @ roughness)
+            curvature += 2 * self.strength * dense(operator.T @ operator)
+        for prior in self.priors:
+            its_gradient, its_curvature = prior.derivatives(x)
+            gradient, curvature = gradient + its_gradient, curvature + its_curvature
+        return gradient, curvature
+
+    def constraints(self, x: Array) -> tuple[Matrix, Array]:
+        """G and h such that a step d with ``G @ d >= h`` keeps to the bounds and keeps P > 0."""
+        parameters = self.parameters
+        y, identity = parameters.split(x)[0], sparse.eye_array(len(x))
+        guards = self.spectrum.positivity(y)
+        # Stop just short of zero, since the place of a minimum moves with the step.
+        room = np.maximum(guards @ y - 0.01 * self.spectrum.spread[0], 0)
+        rows = [identity, -identity, sparse.csr_array(guards) @ parameters.split_jacobian(x)[0]]
+        limits = np.concatenate([parameters.lower - x, x - parameters.upper, -room])
+        return sparse.vstack(rows, format="csr"), limits

@@ -1,0 +1,1 @@
+"""P(k) to D_l: the kernel from CAMB, its interpolation over cosmology, and its cache."""

@@ -1,0 +1,102 @@
+"""Calls to CAMB, set up as Cobaya's own ``camb`` component sets them up."""
+
+import ctypes
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import camb
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.response.kernel import CosmologyError
+from cobaya_pps.response.sampling import EVERY_L
+from cobaya_pps.spectrum.base import Spectrum
+from cobaya_pps.spectrum.table import PowerTable
+
+FIRAS_MICROKELVIN = 2.7255e6
+"""Spectra are in Cobaya's default units, ``FIRASmuK2``, whatever the model's own temperature."""
+
+_PROPERTIES = ("h", "omegab", "omegac", "omegam", "omeganu", "N_eff")
+
+
+@cache
+def derived_names() -> tuple[str, ...]:
+    """The derived parameters that do not depend on the primordial spectrum."""
+    numbers = [
+        name
+        for name, kind, *_ in camb.CAMBparams._fields_
+        if kind is ctypes.c_double and not name.startswith(("_", "max_eta_k", "Alens"))
+    ]
+    return (*camb.model.derived_names, *numbers, *_PROPERTIES, "omega_de", "zrei", "Y_p", "DH")
+
+
+@contextmanager
+def _rejections() -> Iterator[None]:
+    errors = camb.baseconfig
+    try:
+        yield
+    except errors.CAMBUnknownArgumentError as error:
+        raise ValueError(f"CAMB does not know an argument. {error}") from error
+    except (errors.CAMBError, errors.CAMBValueError) as error:
+        raise CosmologyError(f"CAMB: {error}") from error
+
+
+def make_params(args: Mapping[str, Any]) -> Any:
+    """``CAMBparams`` for the keyword arguments of ``camb.set_params``."""
+    with _rejections():
+        params = camb.set_params(**args)
+    params.Want_cl_2D_array = False
+    return params
+
+
+def background(args: Mapping[str, Any]) -> tuple[Any, dict[str, float]]:
+    """CAMB's results for the background alone, in milliseconds, and the derived parameters."""
+    params = make_params({"lmax": 2500, **args})  # Unused, but other settings need it given.
+    with _rejections():
+        results = camb.get_background(params)
+    return results, _derived(params, results)
+
+
+def transfers(args: Mapping[str, Any]) -> tuple[Any, dict[str, float]]:
+    """CAMB's linear transfer functions of the CMB, and the derived parameters."""
+    params = make_params(args)
+    params.NonLinear = camb.model.NonLinear_none
+    with _rejections():
+        results = camb.get_transfer_functions(params)
+    return results.get_cmb_transfer_data(), _derived(params, results)
+
+
+def _derived(params: Any, results: Any) -> dict[str, float]:
+    """Each of `derived_names`. The abundances are NaN unless CAMB itself chose ``YHe``."""
+    predicted = getattr(params, "bbn_predictor", None) is not None
+    values = {
+        **results.get_derived_params(),
+        "omega_de": results.omega_de,
+        "zrei": results.Params.Reion.redshift,
+        "Y_p": params.get_Y_p() if predicted else np.nan,
+        "DH": params.get_DH() if predicted else np.nan,
+    }
+    return {
+        name: float(values[name] if name in values else getattr(params, name))
+        for name in derived_names()
+    }
+
+
+def stock_spectra(
+    args: Mapping[str, Any], spectrum: Spectrum, values: Array, lmax: int, lensed: bool
+) -> Array:
+    """``dl`` from CAMB alone, at every multipole, for the spectrum with parameters `values`."""
+    defaults: dict[str, Any] = {"lens_potential_accuracy": int(lensed)}
+    if not lensed:
+        defaults |= {"DoLensing": False, "max_eta_k": max(8000, 3 * lmax)}
+    params = make_params({"lmax": lmax, "lSampleBoost": EVERY_L, **defaults, **args})
+    table = PowerTable(spectrum)
+    power = camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=0.97)
+    power.set_scalar_log_regular(table.k_min, table.k_max, table(values))
+    params.set_initial_power(power)
+    with _rejections():
+        results = camb.get_results(params)
+    getter = results.get_lensed_scalar_cls if lensed else results.get_unlensed_scalar_cls
+    return np.ascontiguousarray(getter(lmax)[:, [0, 3, 1]].T) * FIRAS_MICROKELVIN**2

@@ -1,0 +1,181 @@
+"""A table that has passed its check against CAMB, with CAMB itself behind it."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.response.boltzmann import derived_names
+from cobaya_pps.response.domain import Domain
+from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.response.polynomials import Polynomials
+from cobaya_pps.response.runs import HELD_OUT, Runs, RunStore
+from cobaya_pps.response.table import Table
+
+MAX_DIMENSIONS = 10
+MAX_BYTES = 2**30
+
+_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
+_RANKS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384)
+_DERIVED_TOLERANCE = 3e-3  # of a derived parameter's spread over the domain
+_ANGLES = ("thetastar", "cosmomc_theta")
+
+_log = logging.getLogger("emulator")
+
+ErrorMeasure = Callable[[Table, Array, Sequence[Kernel]], float]
+"""The error in chi-squared of a table at some cosmologies, given the exact kernels there."""
+
+
+class EmulatedResponse:
+    """The table inside its domain, and exact CAMB everywhere else.
+
+    Attributes
+    ----------
+    exact_calls
+        How many cosmologies have gone to CAMB.
+    """
+
+    def __init__(self, table: Table, exact: ExactResponse, runs: Runs) -> None:
+        self.table, self.exact, self.names = table, exact, exact.names
+        self.exact_calls = 0
+        # CAMB refuses an acoustic angle whose H0 is out of range; it must decide near the limits.
+        low, high = exact.args.get("theta_H0_range", (10, 100))
+        self._h0_range = (1.01 * low, 0.99 * high) if _solves_for_h0(exact) else None
+        self._rejected = None if runs.succeeded.all() else ~runs.succeeded
+        physical = table.coordinates.physical
+        self._visited = np.array([table.polynomials.position(physical(c)) for c in runs.cosmologies])
+
+    def at(self, cosmology: Array) -> Kernel:
+        if (kernel := self._emulate(cosmology)) is not None:
+            return kernel
+        self.exact_calls += 1
+        return self.exact.at(cosmology)
+
+    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+        return self._source(cosmology).slopes(cosmology, nodes)
+
+    def noise(self, cosmology: Array) -> float:
+        return self._source(cosmology).noise(cosmology)
+
+    def _source(self, cosmology: Array) -> Table | ExactResponse:
+        return self.exact if self._emulate(cosmology) is None else self.table
+
+    def _emulate(self, cosmology: Array) -> Kernel | None:
+        physical = self.table.coordinates.physical(cosmology)
+        position = self.table.polynomials.position(physical)
+        if not all(-1 <= value <= 1 for value in position.tolist()[:-1]):
+            return None
+        if self._rejected is not None:
+            distances = ((self._visited - position)[:, :-1] ** 2).sum(axis=1)
+            if self._rejected[np.argsort(distances)[: len(position)]].any():
+                return None
+        kernel = self.table.evaluate(physical, position)
+        if self._h0_range and not self._h0_range[0] < kernel.derived["H0"] < self._h0_range[1]:
+            return None
+        return kernel
+
+
+@dataclass(frozen=True)
+class Training:
+    """The outcome of `train`.
+
+    Attributes
+    ----------
+    response
+        None if no table passed.
+    table, error
+        The last table tried and its error in chi-squared; None if CAMB rejected most of the domain.
+    n_runs, n_computed
+        The CAMB runs used, and how many of them were not in the cache.
+    """
+
+    response: EmulatedResponse | None
+    table: Table | None
+    error: float
+    n_runs: int
+    n_computed: int
+
+
+def train(
+    exact: ExactResponse,
+    domain: Domain,
+    measure: ErrorMeasure,
+    tolerance: float,
+    derived: Sequence[str] = (),
+    cache: Path | None = None,
+) -> Training:
+    """Fit ever more CAMB runs until the error on the held-out ones is within `tolerance`."""
+    sizes = _affordable_sizes(exact)
+    derived = sorted({*derived, *(["H0"] if _solves_for_h0(exact) else [])})
+    polynomials, store = Polynomials(domain), RunStore(exact, domain, cache)
+    table, error = None, np.inf
+    for size in sizes:
+        runs = store.first(size)
+        test, fitted = (part[part.succeeded] for part in (runs[:HELD_OUT], runs[HELD_OUT:]))
+        if len(test) < HELD_OUT / 2 or len(fitted) < size / 2:
+            break
+        table = Table(polynomials, exact.grid, fitted, derived)
+        kernels = [Kernel(exact.grid, matrix, {}) for matrix in test.matrices]
+        error = measure(table, test.cosmologies, kernels)
+        _log.debug("With %d runs the error in chi-squared is %.3f.", size, error)
+        if error <= tolerance and _derived_agree(table, test):
+            table, error = _smallest(table, error, tolerance, measure, test, kernels)
+            response = EmulatedResponse(table, exact, runs)
+            return Training(response, table, error, len(runs), store.computed)
+        # The error falls no faster than 1/size^2 from here on, so stop if that will not do.
+        if size >= 16 * len(exact.names) and error * (size / sizes[-1]) ** 2 > tolerance:
+            break
+    return Training(None, table, error, len(runs), store.computed)
+
+
+def _affordable_sizes(exact: ExactResponse) -> list[int]:
+    count = len(exact.names)
+    if count > MAX_DIMENSIONS:
+        raise ValueError(
+            f"{count} cosmological parameters vary, and the emulator's limit is {MAX_DIMENSIONS}. "
+            "Set `emulate: false`."
+        )
+    run_bytes = 8 * 3 * len(exact.grid.ell) * exact.basis.size
+    least, most = min(4 * count**2, 128), 16 * count**2 + 16
+    sizes = [n for n in _SIZES if least <= n <= 2 * most and (n + HELD_OUT) * run_bytes <= MAX_BYTES]
+    if not sizes or sizes[-1] < min(most / 2, 256):
+        raise ValueError(
+            f"The spectrum is too fine to emulate: {exact.basis.size} nodes at "
+            f"{len(exact.grid.ell)} multipoles take {run_bytes / 2**20:.0f} MB a run, and the limit "
+            f"for all runs is {MAX_BYTES // 2**20} MB. Set `emulate: false`, or use fewer nodes."
+        )
+    return sizes
+
+
+def _smallest(
+    table: Table,
+    error: float,
+    tolerance: float,
+    measure: ErrorMeasure,
+    test: Runs,
+    kernels: Sequence[Kernel],
+) -> tuple[Table, float]:
+    """Drop components for as long as that costs next to no accuracy."""
+    allowed = min(tolerance, max(1.05 * error, 0.2 * tolerance))
+    for rank in (rank for rank in _RANKS if rank < table.rank):
+        smaller = table.truncated(rank)
+        if (its_error := measure(smaller, test.cosmologies, kernels)) <= allowed:
+            return smaller, its_error
+    return table, error
+
+
+def _derived_agree(table: Table, test: Runs) -> bool:
+    exact = test.derived[:, [derived_names().index(name) for name in table.derived]]
+    emulated = np.array([list(table.at(c).derived.values()) for c in test.cosmologies])
+    error = np.sqrt(((emulated - exact) ** 2).mean(axis=0))
+    # CAMB itself finds H0 and several others to about 1e-4.
+    allowed = _DERIVED_TOLERANCE * exact.std(axis=0) + 2e-4 * np.abs(exact).mean(axis=0)
+    return bool(np.all(error <= allowed))
+
+
+def _solves_for_h0(exact: ExactResponse) -> bool:
+    return any(name in exact.names or exact.args.get(name) for name in _ANGLES)

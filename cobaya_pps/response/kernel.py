@@ -1,0 +1,84 @@
+"""The response at one cosmology: unlensed D_l as a linear function of the nodes."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+from scipy.interpolate import BSpline, make_interp_spline
+
+from cobaya_pps.arrays import Array, apply
+
+_DEGREE = 5
+
+
+class CosmologyError(ValueError):
+    """CAMB has no answer for these cosmological parameters."""
+
+
+class MultipoleGrid:
+    """Spectra stored as coefficients of a quintic spline through the multipoles `ell`."""
+
+    def __init__(self, ell: Array) -> None:
+        self.ell, self.lmax = ell, int(ell[-1])
+        every = np.arange(2, self.lmax + 1)
+        self.is_complete = len(ell) == len(every)
+        if self.is_complete:
+            design = sparse.eye_array(len(ell))
+        else:
+            knots = make_interp_spline(ell, np.zeros(len(ell)), k=_DEGREE).t
+            design = BSpline.design_matrix(every, knots, _DEGREE)
+        padded = sparse.vstack([sparse.csr_array((2, len(ell))), design])
+        self.expansion = sparse.csr_array(sparse.block_diag([padded] * 3))
+
+    def coefficients(self, ell: Array, values: Array) -> Array:
+        """The coefficients, along the first axis, for `values` known at other multipoles `ell`."""
+        if np.isin(self.ell, ell).all():
+            values = values[np.searchsorted(ell, self.ell)]
+        else:
+            values = make_interp_spline(ell, values, k=_DEGREE)(self.ell)
+        return values if self.is_complete else make_interp_spline(self.ell, values, k=_DEGREE).c
+
+
+class Kernel:
+    """D_l = W nodes, at one cosmology.
+
+    Attributes
+    ----------
+    matrix
+        Shape ``(3 * len(grid.ell), n_nodes)``: spline coefficients of TT, TE and EE in turn.
+    derived
+        CAMB's derived parameters at this cosmology.
+    """
+
+    def __init__(self, grid: MultipoleGrid, matrix: Array, derived: Mapping[str, float]) -> None:
+        self.grid, self.matrix, self.derived = grid, matrix, derived
+
+    def spectra(self, nodes: Array) -> Array:
+        """``dl`` for `nodes` of shape ``(..., n_nodes)``."""
+        flat = apply(self.grid.expansion, apply(self.matrix, nodes))
+        return flat.reshape(*nodes.shape[:-1], 3, -1)
+
+    def push(self, nodes: Array, changes: Array) -> Array:
+        """The Jacobian at `nodes` times each row of `changes`, which may be sparse."""
+        flat = apply(self.grid.expansion, changes @ self.matrix.T)
+        return flat.reshape(changes.shape[0], 3, -1)
+
+    def pull(self, nodes: Array, slope: Array) -> Array:
+        """A derivative with respect to ``dl``, as one with respect to `nodes`."""
+        return apply(self.grid.expansion.T, slope.reshape(*slope.shape[:-2], -1)) @ self.matrix
+
+
+class Response(Protocol):
+    """Kernels as a function of the cosmological parameters `names`."""
+
+    names: tuple[str, ...]
+
+    def at(self, cosmology: Array) -> Kernel:
+        """The kernel at one cosmology. Raises `CosmologyError` where there is none."""
+
+    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+        """The derivative of ``dl`` by each parameter, of shape ``(len(names), 3, lmax + 1)``."""
+
+    def noise(self, cosmology: Array) -> float:
+        """The change in chi-squared between nearby cosmologies that may be numerical noise."""

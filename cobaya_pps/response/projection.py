@@ -1,0 +1,53 @@
+"""A basis as seen from CAMB's grid of wavenumbers."""
+
+import numpy as np
+from scipy import sparse
+
+from cobaya_pps.arrays import Array, Matrix
+from cobaya_pps.spectrum.basis import Basis
+
+
+def grid_weights(q: Array) -> Array:
+    """The trapezoid weights with which CAMB integrates over `q`."""
+    return np.convolve(np.diff(q), [0.5, 0.5])
+
+
+def basis_on_grid(basis: Basis, q: Array) -> Matrix:
+    """The matrix that turns node values into the P by which to multiply each point of `q`.
+
+    Where the grid resolves the spectrum that is P at the point, as in CAMB. Elsewhere a point
+    sample could miss whole bins, so the kernel is interpolated linearly between the points and
+    integrated against the basis, which averages P under a triangle about each point.
+    """
+    ln_q = np.log(q)
+    left, right = np.append(ln_q[0], ln_q[:-1]), np.append(ln_q[1:], ln_q[-1])
+    unresolved = basis.resolution.narrowest(left, right) < 0.7 * (right - left) / 2
+    sampled = basis.matrix(ln_q)
+    if not unresolved.any():
+        return sampled
+    keep, average = (sparse.diags_array(mask.astype(float)) for mask in (~unresolved, unresolved))
+    return keep @ sampled + average @ _averaged(basis, q)
+
+
+def _averaged(basis: Basis, q: Array) -> Matrix:
+    # Cut wherever the triangles or the basis have a joint, and at the scale of any narrow weight.
+    resolution = basis.resolution
+    joints = [basis.functions.edges] + [
+        np.arange(start, end, width)
+        for start, end, width in zip(resolution.start, resolution.end, resolution.width, strict=True)
+        if end - start > 10 * width > 0
+    ]
+    cuts = np.union1d(q, np.clip(np.exp(np.concatenate(joints)), q[0], q[-1]))
+    points, weights = np.polynomial.legendre.leggauss(5)
+    lengths = np.diff(cuts)[:, None]
+    k, dk = (cuts[:-1, None] + lengths * (points + 1) / 2).ravel(), (lengths * weights / 2).ravel()
+    cell = np.searchsorted(q[1:-1], k)
+    rise = (k - q[cell]) / np.diff(q)[cell]
+    triangles = sparse.csr_array(
+        (
+            np.append(dk * (1 - rise), dk * rise),
+            (np.append(cell, cell + 1), np.tile(np.arange(len(k)), 2)),
+        ),
+        shape=(len(q), len(k)),
+    )
+    return sparse.diags_array(1 / grid_weights(q)) @ triangles @ basis.matrix(np.log(k))

@@ -1,0 +1,163 @@
+"""The CAMB runs behind a table: their design, their computation and their cache on disk."""
+
+import hashlib
+import json
+import logging
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import camb
+import numpy as np
+from filelock import FileLock
+from scipy.stats import qmc
+
+from cobaya_pps import __version__
+from cobaya_pps.arrays import Array
+from cobaya_pps.files import replacing
+from cobaya_pps.parallel import run_all
+from cobaya_pps.response.boltzmann import derived_names
+from cobaya_pps.response.domain import Domain
+from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.kernel import CosmologyError
+from cobaya_pps.response.projection import basis_on_grid
+
+HELD_OUT = 20
+"""The first runs only test a table."""
+
+_log = logging.getLogger("emulator")
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Kernels at a list of cosmologies. Those that CAMB rejected are NaN.
+
+    Attributes
+    ----------
+    matrices
+        Each run's `Kernel.matrix`.
+    derived
+        Each run's values of `derived_names`.
+    """
+
+    cosmologies: Array
+    matrices: Array
+    derived: Array
+
+    def __len__(self) -> int:
+        return len(self.cosmologies)
+
+    def __getitem__(self, index: slice | Array) -> "Runs":
+        return Runs(self.cosmologies[index], self.matrices[index], self.derived[index])
+
+    @property
+    def succeeded(self) -> Array:
+        return np.isfinite(self.matrices[:, 0, 0])
+
+
+class RunStore:
+    """A fixed sequence of runs over `domain`, computed as far as it is asked for and kept.
+
+    A file's name is a digest of all that its runs depend on. What no digest can see, such as a
+    recompiled CAMB or an edited data table, is caught by repeating one run whenever a file is read.
+    """
+
+    def __init__(self, exact: ExactResponse, domain: Domain, folder: Path | None) -> None:
+        self._exact, self._domain = exact, domain
+        self._path = None if folder is None else folder / f"{self._digest()}.npz"
+        self._runs = self._allocate(0)
+        self.computed = 0
+
+    def first(self, count: int) -> Runs:
+        """The held-out runs, then `count` runs to train on."""
+        total = HELD_OUT + count
+        if len(self._runs) < total and self._path is not None:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                # Whoever comes second waits here, and then finds the runs done.
+                with FileLock(self._path.with_suffix(".lock")):
+                    self._load(self._path)
+                    if self._extend(total):
+                        with replacing(self._path) as scratch:
+                            np.savez(scratch, **vars(self._runs))
+            except OSError as error:
+                _log.warning("The CAMB runs cannot be cached; set `cache` elsewhere. %s", error)
+                self._path = None
+        self._extend(total)
+        return self._runs[:total]
+
+    def _design(self, total: int) -> Array:
+        """Sobol points: uniform to test on; to train on, drawn part way towards the faces."""
+        dimensions = len(self._domain.low)
+        test, train = (
+            2 * qmc.Sobol(dimensions, rng=seed).random_base2(11) - 1 for seed in (1, 2)
+        )
+        train = (train + np.sin(np.pi / 2 * train)) / 2
+        return self._domain.cosmologies(np.vstack([test[:HELD_OUT], train])[:total])
+
+    def _allocate(self, total: int) -> Runs:
+        shape = (total, 3 * len(self._exact.grid.ell), self._exact.basis.size)
+        derived = np.full((total, len(derived_names())), np.nan)
+        return Runs(self._design(total), np.full(shape, np.nan), derived)
+
+    def _extend(self, total: int) -> bool:
+        done = len(self._runs)
+        if done >= total:
+            return False
+        runs = self._allocate(total)
+        runs.matrices[:done], runs.derived[:done] = self._runs.matrices, self._runs.derived
+        title = f"CAMB runs {done + 1} to {total}"
+        results = run_all(partial(_run, self._exact), list(runs.cosmologies[done:]), title)
+        for index, result in enumerate(results, start=done):
+            if result is not None:
+                runs.matrices[index], runs.derived[index] = result
+        self._runs, self.computed = runs, self.computed + total - done
+        return True
+
+    def _load(self, path: Path) -> None:
+        if not path.exists():
+            return
+        try:
+            with path.open("rb") as file, np.load(file) as stored:
+                runs = Runs(**stored)
+        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            _log.warning("%s is damaged, and will be computed again. %s", path, error)
+            return
+        if len(runs) > len(self._runs):
+            if self._is_current(runs):
+                self._runs = runs
+            else:
+                _log.warning("%s disagrees with this CAMB, and will be computed again.", path)
+
+    def _is_current(self, runs: Runs) -> bool:
+        design = self._design(len(runs))
+        if design.shape != runs.cosmologies.shape or not np.allclose(design, runs.cosmologies):
+            return False
+        index = int(np.argmax(runs.succeeded))
+        repeated, stored = _run(self._exact, design[index]), runs.matrices[index]
+        if repeated is None:
+            return not runs.succeeded.any()
+        return repeated[0].shape == stored.shape and np.allclose(
+            repeated[0], stored, rtol=0, atol=1e-5 * np.abs(stored).max()
+        )
+
+    def _digest(self) -> str:
+        exact, domain = self._exact, self._domain
+        settings = [__version__, camb.__version__, exact.args, exact.names, derived_names()]
+        digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode())
+        nodes = np.random.default_rng(0).random(exact.basis.size)
+        shape = basis_on_grid(exact.basis, np.geomspace(5e-6, 3, 4096)) @ nodes
+        for array in (exact.grid.ell, domain.low, domain.high, exact.basis.functions.edges, shape):
+            digest.update(np.asarray(array, dtype=np.float32).tobytes())
+        return digest.hexdigest()[:32]
+
+
+def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float]] | None:
+    # The table runs smoothly through the limits on H0; the emulator applies them afterwards.
+    args = {**exact.camb_args(cosmology), "theta_H0_range": (5, 500)}
+    try:
+        kernel = exact.compute(args)
+    except CosmologyError:
+        return None
+    return kernel.matrix, list(kernel.derived.values())

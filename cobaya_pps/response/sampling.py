@@ -1,0 +1,71 @@
+"""How finely CAMB must sample l and k for a given spectrum."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import Array
+from cobaya_pps.spectrum.resolution import Resolution
+
+DISTANCE = 14_000.0
+"""The comoving distance to last scattering in Mpc, roughly: wavenumber k appears at l = k times it."""
+
+EVERY_L = 50
+"""The ``lSampleBoost`` from which CAMB computes every multipole."""
+
+_BOOSTS = (1, 2, 3, 4, 6, 8)
+# The step in ln l may be this many feature widths. Against every l, a feature of 20% is then
+# wrong by a cosmic-variance chi-squared of about 0.001; at twice the step it is about 0.1.
+_WIDTHS_PER_STEP = 1.2
+_K_TO_L_SLACK = np.log(1.25)  # Allows for the distance changing with the cosmology.
+
+
+def given_l_boost(args: Mapping[str, Any]) -> float:
+    """The ``lSampleBoost`` that these arguments of ``camb.set_params`` ask for."""
+    boost = args.get("Accuracy.lSampleBoost", args.get("lSampleBoost", 1))
+    return checks.number("lSampleBoost", boost, above=0)
+
+
+def multipoles(boost: float, lmax: int) -> Array:
+    """The multipoles that CAMB computes at this ``lSampleBoost``, cut to end at `lmax`.
+
+    This is the rule of ``lSamples_init`` in CAMB's ``results.f90``, for a standard cosmology.
+    """
+    if boost >= EVERY_L:
+        return np.arange(2, lmax + 1)
+
+    def step(nominal: int, least: int) -> int:
+        return max(int(nominal / boost + 0.5), least)
+
+    low = np.arange(2, 38) if boost > 1 else np.r_[2:19, 19:38:2]
+    steps = np.repeat([step(5, 2), step(20, 4), step(25, 4), step(50, 7)], [10, 3, 2, lmax])
+    ell = np.concatenate([low, [40], 40 + np.cumsum(steps)])
+    return np.append(ell[ell < lmax], lmax)
+
+
+def resolves(boost: float, resolution: Resolution, lmax: int) -> bool:
+    """Whether interpolating between the multipoles of this ``lSampleBoost`` keeps the features."""
+    ell = multipoles(boost, lmax)
+    ln_k = np.log(ell / DISTANCE)
+    widths = resolution.narrowest(ln_k[:-1] - _K_TO_L_SLACK, ln_k[1:] + _K_TO_L_SLACK)
+    skips = np.diff(ell) > 1
+    return bool(np.all(np.diff(ln_k)[skips] <= _WIDTHS_PER_STEP * widths[skips]))
+
+
+def l_boost(resolution: Resolution, lmax: int, least: float = 1) -> int:
+    """The smallest ``lSampleBoost``, from `least` up, that resolves the spectrum."""
+    enough = (boost for boost in _BOOSTS if boost >= least and resolves(boost, resolution, lmax))
+    return next(enough, EVERY_L)
+
+
+def k_boost(resolution: Resolution, lmax: int) -> int:
+    """The ``IntkAccuracyBoost``, up to 5, at which CAMB's own sum over k sees every feature.
+
+    CAMB steps by 0.055 in ln k on large scales, and by at most 1.9/`DISTANCE` in k elsewhere.
+    """
+    seen = (resolution.end > np.log(1 / DISTANCE)) & (resolution.start < np.log(2 * lmax / DISTANCE))
+    step = np.minimum(0.055, 1.9 / DISTANCE / np.exp(resolution.start[seen]))
+    ratio = step / np.maximum(resolution.width[seen], 1e-9)
+    return int(np.clip(np.ceil(ratio.max(initial=0)), 1, 5))
