@@ -1,0 +1,164 @@
+"""The penalised best fit of a Cobaya model."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cobaya.model import Model
+from cobaya.theories.camb.camb import CambTransfers
+from threadpoolctl import threadpool_limits
+
+from cobaya_pps import files
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
+from cobaya_pps.components.camb_inputs import CambInputs
+from cobaya_pps.components.cosmology import Cosmology
+from cobaya_pps.components.problem import whole_problem
+from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.inference.newton import minimise
+from cobaya_pps.inference.problem import Problem
+from cobaya_pps.response.exact import ExactResponse
+
+_OUTPUTS = ("fit.json", "fit.covmat")
+# Settings of stock camb that concern its own handling of P(k), and not the transfer functions.
+_NOT_FOR_KERNEL = (
+    "initial_power_model",
+    "lens_potential_accuracy",
+    "lSampleBoost",
+    "Accuracy.lSampleBoost",
+    "redshifts",
+    "kmax",
+)
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """The peak of the posterior.
+
+    Attributes
+    ----------
+    params
+        The sampled parameters, followed by the derived ones.
+    sampled
+        The names of the rows of `covariance`.
+    covariance
+        The Gaussian approximation at the peak, with each flat prior counted as a Gaussian of the
+        same variance. It serves as a proposal; a chain gives the true errors.
+    chi2
+        Of the data alone: every likelihood but `Smoothness`.
+    penalty
+        The strength times the roughness.
+    at_bound
+        The parameters whose best value is a limit of their prior.
+    """
+
+    params: dict[str, float]
+    sampled: list[str]
+    covariance: Array
+    chi2: float
+    penalty: float
+    at_bound: list[str]
+    converged: bool
+    iterations: int
+    simulated: bool
+
+    @property
+    def sd(self) -> dict[str, float]:
+        return dict(zip(self.sampled, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
+
+    def summary(self) -> dict[str, Any]:
+        """All but the covariance, in types that JSON takes."""
+        plain = {k: v for k, v in vars(self).items() if k not in ("covariance", "sampled")}
+        return {**plain, "sd": self.sd}
+
+
+def fit(
+    source: inputs.Source,
+    *,
+    output: str | Path | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+) -> FitResult:
+    """Find the penalised best fit of a model, cosmology and bounds included.
+
+    Parameters
+    ----------
+    source
+        A Cobaya input: a dictionary or a YAML file.
+    output
+        If given, write ``OUTPUT.fit.json`` and the proposal ``OUTPUT.fit.covmat``.
+    force
+        Overwrite those files.
+
+    Raises
+    ------
+    ValueError
+        If the model cannot be fitted, or the fit does not converge.
+    """
+    info = inputs.load(source)
+    paths = [] if output is None else [files.output_path(output, name) for name in _OUTPUTS]
+    files.refuse_overwrite(paths, force)
+    with inputs.build_model(info, packages_path) as model:
+        result = fit_model(model)
+    if not result.converged:
+        raise ValueError(
+            f"The fit did not converge in {result.iterations} steps (chi2 = {result.chi2:.2f}). "
+            "Give the parameters a `ref` nearer the peak, or smooth the spectrum more."
+        )
+    if paths:
+        files.write_text(paths[0], json.dumps(result.summary(), indent=2) + "\n")
+        with files.replacing(paths[1]) as scratch:
+            np.savetxt(scratch, result.covariance, header=" ".join(result.sampled))
+    return result
+
+
+def fit_model(model: Model) -> FitResult:
+    """As `fit`, for a model that is built already. Check ``converged`` in the result."""
+    if not model.prior.d():
+        raise ValueError("The model has no sampled parameter to fit.")
+    with threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas"):
+        problem = problem_of(model)
+        best, parameters = minimise(problem), problem.parameters
+        covariance = best.covariance(parameters)
+    point = model.logposterior(best.x, as_dict=True)
+    if not np.isfinite(point["logpost"]):
+        raise ValueError("The model gives a zero posterior at the best fit that was found.")
+    penalty = -sum(point["loglikes"][part.get_name()] for part in find_all(model, Smoothness))
+    gaps = np.minimum(best.x - parameters.lower, parameters.upper - best.x) / parameters.spread
+    values = {**dict(zip(parameters.names, best.x, strict=True)), **point["derived"]}
+    return FitResult(
+        params={name: float(value) for name, value in values.items()},
+        sampled=list(parameters.names),
+        covariance=covariance,
+        chi2=float(-2 * (sum(point["loglikes"].values()) + penalty)),
+        penalty=float(penalty),
+        at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
+        converged=best.converged,
+        iterations=best.iterations,
+        simulated=bool(find_all(model, Simulated)),
+    )
+
+
+def problem_of(model: Model) -> Problem:
+    """The posterior of `model`, whether `FastCl` or stock ``camb`` computes its spectra."""
+    basis = spectrum_theory(model).spectrum(model).basis
+    for cosmology in find_all(model, Cosmology):
+        if cosmology.response is not None:
+            return whole_problem(model, cosmology.inputs, cosmology.response)
+    for transfers in find_all(model, CambTransfers):
+        camb, wanted = transfers.cobaya_camb, transfers.cobaya_camb.requested()
+        settings = {k: v for k, v in camb.extra_args.items() if k not in _NOT_FOR_KERNEL}
+        given = CambInputs.of(model, transfers.input_params, settings)
+        if "Cl" in wanted or "lensed_scal_Cl" in wanted:
+            raise ValueError("The fit cannot handle lensed spectra.")
+        if limitation := given.limitation():
+            raise ValueError(f"The fit cannot handle {limitation}.")
+        if "unlensed_Cl" in wanted:
+            lmax = max(wanted["unlensed_Cl"].values())
+            return whole_problem(model, given, ExactResponse(basis, lmax, given.fixed, given.names))
+    raise ValueError("The fit needs a likelihood of the unlensed CMB spectra.")

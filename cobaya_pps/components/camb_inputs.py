@@ -1,0 +1,65 @@
+"""The arguments that CAMB gets from a model: which are fixed, and which follow the sampler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cobaya.model import Model
+from cobaya.theories.camb import CAMB
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.components.sampled import drivers, input_values, prior_box
+from cobaya_pps.response.domain import Coordinates
+
+RENAMES: Mapping[str, str] = CAMB.get_defaults()["renames"]
+"""Other names for CAMB's parameters, such as Planck's."""
+
+
+@dataclass(frozen=True)
+class CambInputs:
+    """CAMB's inputs in one model.
+
+    Attributes
+    ----------
+    fixed
+        Keyword arguments of ``camb.set_params``: settings, and parameters that do not vary.
+    varying
+        The model's names of the other parameters.
+    """
+
+    fixed: dict[str, Any]
+    varying: list[str]
+
+    @classmethod
+    def of(cls, model: Model, names: Sequence[str], settings: Mapping[str, Any]) -> "CambInputs":
+        """Sort the input parameters `names` of `model`, and add `settings`."""
+        varying = sorted((name for name in names if drivers(model, [name])), key=camb_name)
+        constant = [name for name in names if name not in varying]
+        values = input_values(model, constant, prior_box(model).mean(axis=1)).tolist()
+        return cls({**settings, **dict(zip(map(camb_name, constant), values, strict=True))}, varying)
+
+    @property
+    def names(self) -> list[str]:
+        """CAMB's names of the parameters that vary."""
+        return [camb_name(name) for name in self.varying]
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.names, self.fixed)
+
+    def args(self, cosmology: Array) -> dict[str, Any]:
+        """All the arguments at one cosmology."""
+        return {**self.fixed, **dict(zip(self.names, cosmology.tolist(), strict=True))}
+
+    def limitation(self) -> str | None:
+        """What in these inputs the kernel cannot describe, if anything."""
+        if "omk" in self.names or self.fixed.get("omk"):
+            return "a curved universe (`omk`)"
+        if self.fixed.get("WantTensors") or self.fixed.get("r"):
+            return "tensors"
+        return None
+
+
+def camb_name(name: str) -> str:
+    """What CAMB calls this parameter."""
+    return RENAMES.get(name, name)

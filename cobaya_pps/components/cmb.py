@@ -1,0 +1,48 @@
+"""What the CMB likelihood components share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from cobaya.likelihood import Likelihood
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import SPECTRA, Array
+from cobaya_pps.components.base import Component
+from cobaya_pps.likelihoods.base import CmbLikelihood
+
+
+class CmbComponent(Component, Likelihood):
+    """A `CmbLikelihood` fed with spectra by any theory.
+
+    Attributes
+    ----------
+    core
+        The likelihood itself.
+    """
+
+    lensed: bool
+
+    def load(self) -> CmbLikelihood:
+        """Build the likelihood from the options."""
+        raise NotImplementedError
+
+    def set_up(self) -> None:
+        self._product = "Cl" if checks.flag("lensed", self.lensed) else "unlensed_Cl"
+        self.core = self.load()
+
+    def get_requirements(self) -> dict[str, Any]:
+        return {self._product: dict.fromkeys(SPECTRA, self.core.lmax)}
+
+    def initialize_with_provider(self, provider: Any) -> None:
+        super().initialize_with_provider(provider)
+        source = provider.requirement_providers[self._product]
+        # FastCl has the array ready, which saves taking it apart and stacking it again.
+        self.current_dl: Callable[[], Array] = getattr(source, "current_dl", self._stacked)
+
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
+        state["logp"] = -0.5 * float(self.core.chi2(self.current_dl()))
+
+    def _stacked(self) -> Array:
+        cls = getattr(self.provider, f"get_{self._product}")(ell_factor=True)
+        return np.array([cls[name] for name in SPECTRA])

@@ -1,0 +1,74 @@
+"""Cobaya inputs: loading them, and rewriting them for another way of computing the spectra."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from cobaya.component import get_component_class
+from cobaya.input import load_input_dict
+from cobaya.model import Model, get_model
+from cobaya.theories.camb import CAMB
+
+from cobaya_pps.components.fast_cl import FastCl
+from cobaya_pps.response.sampling import EVERY_L
+
+Info: TypeAlias = dict[str, Any]
+Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
+
+_MODEL_KEYS = ("params", "prior", "theory", "likelihood", "packages_path", "stop_at_error", "debug")
+
+
+def load(source: Source) -> Info:
+    """A copy of the input given as a dictionary, a YAML file, YAML text or a chain's root."""
+    info = load_input_dict(source)
+    if not isinstance(info.get("likelihood"), Mapping):
+        raise ValueError("The input has no `likelihood` block, so it does not describe a model.")
+    return info
+
+
+def build_model(info: Info, packages_path: str | None = None, quiet: bool = False) -> Model:
+    """The model of `info`, whatever else it holds."""
+    model_info = {key: info[key] for key in _MODEL_KEYS if key in info}
+    level = logging.root.level
+    try:
+        debug = logging.WARNING if quiet else None
+        return get_model(model_info, packages_path=packages_path, debug=debug)
+    finally:
+        if quiet:
+            logging.root.setLevel(level)
+
+
+def without_emulator(info: Info) -> Info:
+    """`info` with an exact `FastCl`, for when only a few cosmologies are needed."""
+    changed = {
+        name: {**options, "emulate": False, "version": None}
+        for name, options in _theories(info, FastCl).items()
+    }
+    return {**info, "theory": {**info["theory"], **changed}}
+
+
+def with_stock_camb(info: Info, extra_args: Mapping[str, Any] | None = None) -> Info:
+    """`info` with Cobaya's own ``camb`` computing every multipole, in place of any `FastCl`."""
+    theories = dict(info["theory"])
+    for name, options in _theories(info, FastCl).items():
+        del theories[name]
+        settings = {"lens_potential_accuracy": 0, **(options.get("extra_args") or {})}
+        theories["camb"] = {"external_primordial_pk": True, "extra_args": settings}
+    for name, options in _theories({"theory": theories}, CAMB).items():
+        settings = {**(options.get("extra_args") or {}), "lSampleBoost": EVERY_L}
+        settings.pop("Accuracy.lSampleBoost", None)
+        theories[name] = {**options, "extra_args": {**settings, **(extra_args or {})}}
+    return {**info, "theory": theories}
+
+
+def _theories(info: Info, kind: type) -> dict[str, Info]:
+    found = {}
+    for name, options in (info.get("theory") or {}).items():
+        options = options or {}
+        cls = options.get("external") or get_component_class(
+            name, "theory", options.get("python_path"), options.get("class")
+        )
+        if isinstance(cls, type) and issubclass(cls, kind):
+            found[name] = options
+    return found

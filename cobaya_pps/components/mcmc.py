@@ -1,0 +1,96 @@
+"""The `MCMC` component."""
+
+from typing import Any
+
+import numpy as np
+from cobaya import mpi
+from cobaya.conventions import OutPar
+from cobaya.samplers.mcmc import MCMC as CobayaMCMC
+from threadpoolctl import threadpool_limits
+
+from cobaya_pps import checks
+from cobaya_pps.components.base import logged
+from cobaya_pps.components.best_fit import FitResult, fit_model
+from cobaya_pps.inference.chains import effective_samples
+
+
+class MCMC(CobayaMCMC):
+    r"""
+    Cobaya's Metropolis sampler \cite{Lewis:2002ah,Lewis:2013hha}, started from the penalised best
+    fit with its covariance and stopped at a number of effective samples.
+    """
+
+    min_ess: float
+
+    _at_resume_prefer_new = (*CobayaMCMC._at_resume_prefer_new, "min_ess")
+
+    def initialize(self) -> None:
+        with logged(self):
+            checks.number("min_ess", self.min_ess, above=0)
+        if not self.output.is_resuming():
+            try:
+                self._start_from(fit_model(self.model))
+            except ValueError as error:
+                self.mpi_warning("Starting from `ref`, without a best fit. %s", error)
+        super().initialize()
+        if self.oversample_thin:
+            # A step moves along one direction, so a row for each would say little and cost much.
+            point = self.current_point
+            point.output_thin = max(point.output_thin, self.model.prior.d())
+
+    def run(self) -> None:
+        # The products are too small to gain from threads, which would only spin.
+        with threadpool_limits(1 if self.model.prior.d() < 200 else None, user_api="blas"):
+            super().run()
+
+    def check_convergence_and_learn_proposal(self) -> None:
+        wanted = self.Rminus1_stop
+        if self._least_ess() < self.min_ess:
+            self.Rminus1_stop = 0
+        super().check_convergence_and_learn_proposal()
+        self.Rminus1_stop = wanted
+
+    def converge_info_changed(self, old_info: dict[str, Any], new_info: dict[str, Any]) -> bool:
+        changed = old_info.get("min_ess") != new_info.get("min_ess")
+        return changed or bool(super().converge_info_changed(old_info, new_info))
+
+    @classmethod
+    def _get_desc(cls, info: Any = None) -> str:
+        return str(cls.__doc__)
+
+    def _start_from(self, best: FitResult) -> None:
+        how = "Best fit" if best.converged else "Unconverged fit"
+        self.mpi_info("%s: chi2 = %.2f after %d steps.", how, best.chi2, best.iterations)
+        if self.covmat is None:
+            self.covmat, self.covmat_params = best.covariance, best.sampled
+        # Cobaya draws from this until the posterior is not zero. Parallel chains start apart.
+        conditional = np.diag(np.linalg.inv(best.covariance)) ** -0.5
+        widths = conditional * (1 if mpi.more_than_one_process() else 0.01)
+        bounds = self.model.prior.bounds()
+        centres = np.clip(
+            [best.params[name] for name in best.sampled],
+            bounds[:, 0] + 3 * np.minimum(widths, np.diff(bounds)[:, 0] / 6),
+            bounds[:, 1] - 3 * np.minimum(widths, np.diff(bounds)[:, 0] / 6),
+        )
+        self.model.prior.set_reference(
+            {
+                name: {"dist": "norm", "loc": centre, "scale": width}
+                for name, centre, width in zip(best.sampled, centres, widths, strict=True)
+            }
+        )
+
+    def _least_ess(self) -> float:
+        collection = self.collection
+        names = [*collection.sampled_params, *collection.derived_params]
+        rows = mpi.gather(collection.data[[OutPar.weight, *names]].to_numpy(dtype=float))
+        least = None
+        if mpi.is_main_process():
+            ess = effective_samples([part[:, 1:] for part in rows], [part[:, 0] for part in rows])
+            least = float(ess.min()) if np.isfinite(ess[: self.model.prior.d()]).all() else 0.0
+            self.log.info(
+                " - Effective samples: %.0f of %g (least for %s)",
+                least,
+                self.min_ess,
+                names[ess.argmin()],
+            )
+        return float(mpi.share(least))

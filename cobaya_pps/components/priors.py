@@ -1,0 +1,114 @@
+"""The parts of a posterior that only Cobaya can evaluate, differentiated numerically."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from cobaya.model import Model
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.components.sampled import drivers
+from cobaya_pps.inference.problem import Parameters
+
+MAX_DIFFERENCED = 60
+
+
+@dataclass
+class Differenced:
+    """A term of -2 ln posterior that depends on the parameters numbered `indices`.
+
+    `step` is the spacing of the differences, as a fraction of each parameter's spread.
+    """
+
+    function: Callable[[Array], float]
+    indices: Sequence[int]
+    parameters: Parameters
+    step: float = 1e-3
+    noise: float = 0.0
+
+    def chi2(self, x: Array) -> float:
+        return self.function(x)
+
+    def derivatives(self, x: Array) -> tuple[Array, Array]:
+        own, count = list(self.indices), len(self.indices)
+        steps = self.step * self.parameters.spread[own]
+        centre = x.copy()
+        centre[own] = np.clip(
+            x[own], self.parameters.lower[own] + 2 * steps, self.parameters.upper[own] - 2 * steps
+        )
+
+        def at(offset: Array) -> float:
+            point = centre.copy()
+            point[own] += offset * steps
+            return self.function(point)
+
+        axes, middle = np.eye(count), self.function(centre)
+        up, down = (np.array([at(sign * axis) for axis in axes]) for sign in (1, -1))
+        with np.errstate(invalid="ignore"):
+            slope, bend = (up - down) / 2, up + down - 2 * middle
+            hessian = np.diag(bend)
+            for i, j in itertools.combinations(range(count), 2):
+                both = at(axes[i] + axes[j]) + at(-axes[i] - axes[j]) - 2 * middle
+                hessian[i, j] = hessian[j, i] = (both - bend[i] - bend[j]) / 2
+        # Beside a hard wall there is no derivative; the fit then finds the wall by its value.
+        slope, hessian = (np.nan_to_num(a, posinf=0, neginf=0) for a in (slope, hessian))
+        sizes, directions = np.linalg.eigh(hessian)
+        gradient, curvature = np.zeros(len(x)), np.zeros((len(x), len(x)))
+        gradient[own] = (slope + hessian @ ((x - centre)[own] / steps)) / steps
+        positive = directions * np.abs(sizes) @ directions.T
+        curvature[np.ix_(own, own)] = positive / np.outer(steps, steps) / 2
+        return gradient, curvature
+
+
+def prior_terms(model: Model, parameters: Parameters) -> list[Differenced]:
+    """The one-dimensional priors that are not flat, and the ``prior`` block."""
+    terms = [
+        Differenced(partial(_one_dimensional, pdf, i), [i], parameters)
+        for i, pdf in enumerate(model.prior.pdf)
+        if pdf.dist.name != "uniform"
+    ]
+    for name, prior in model.prior.external.items():
+        indices = _limited(f"The prior `{name}`", drivers(model, prior.params))
+        terms.append(Differenced(partial(_external, model, prior), indices, parameters))
+    return terms
+
+
+def likelihood_terms(model: Model, parameters: Parameters, names: list[str]) -> list[Differenced]:
+    """The likelihoods called `names`, as one term."""
+    others = [model.likelihood[name] for name in names]
+    indices = [
+        i
+        for i, affected in enumerate(model.sampled_dependence.values())
+        if any(likelihood in affected for likelihood in others)
+    ]
+    if not indices:
+        return []
+
+    def chi2(x: Array) -> float:
+        values = model.loglikes(x, as_dict=True)[0]
+        return float(-2 * sum(values[name] for name in names))
+
+    # These may read CAMB's output, whose noise needs wide steps.
+    indices = _limited(f"The likelihood `{names[0]}`", indices)
+    return [Differenced(chi2, indices, parameters, step=0.01, noise=0.02)]
+
+
+def _one_dimensional(pdf: Any, index: int, x: Array) -> float:
+    return float(-2 * pdf.logpdf(x[index]))
+
+
+def _external(model: Model, prior: Any, x: Array) -> float:
+    values = model.parameterization.to_input(x)
+    return float(-2 * prior.logp(**{name: values[name] for name in prior.params}))
+
+
+def _limited(what: str, indices: list[int]) -> list[int]:
+    if len(indices) > MAX_DIFFERENCED:
+        raise ValueError(
+            f"{what} depends on {len(indices)} sampled parameters, and the limit for numerical "
+            f"derivatives is {MAX_DIFFERENCED}."
+        )
+    return indices

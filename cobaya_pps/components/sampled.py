@@ -1,0 +1,117 @@
+"""The sampled parameters of a Cobaya model, and the inputs that users' lambdas make of them."""
+
+import itertools
+from collections.abc import Sequence
+from numbers import Real
+
+import numpy as np
+from cobaya.model import Model
+from scipy import sparse
+from scipy.optimize import least_squares
+from scipy.stats import qmc
+
+from cobaya_pps.arrays import Array, Matrix
+from cobaya_pps.inference.problem import Parameters
+from cobaya_pps.response.domain import Coordinates
+
+_TAIL = 1e-9  # An unbounded prior is taken to end at six sigma.
+
+
+def prior_box(model: Model) -> Array:
+    """Finite ``(low, high)`` for each sampled parameter."""
+    box = model.prior.bounds().copy()
+    for i in np.flatnonzero(np.isinf(box).any(axis=1)):
+        box[i] = np.where(np.isinf(box[i]), model.prior.pdf[i].ppf([_TAIL, 1 - _TAIL]), box[i])
+    return box
+
+
+def drivers(model: Model, inputs: Sequence[str]) -> list[int]:
+    """The indices of the sampled parameters on which any of `inputs` depends."""
+    wanted = set(inputs)
+    dependence = model.parameterization.sampled_input_dependence()
+    return [i for i, (name, moved) in enumerate(dependence.items()) if wanted & {name, *moved}]
+
+
+def input_values(model: Model, inputs: Sequence[str], x: Array) -> Array:
+    """The values of `inputs` at the sampled point `x`."""
+    values = model.parameterization.to_input(x)
+    return np.array([values[name] for name in inputs], dtype=float)
+
+
+def explore(model: Model, inputs: Sequence[str], box: Array) -> Array:
+    """The values of `inputs` at the corners of `box` and at points spread through it."""
+    moving = drivers(model, inputs)
+    fractions = np.empty((1, 0))
+    if moving:
+        corners = itertools.islice(itertools.product((0, 1), repeat=len(moving)), 1024)
+        fractions = np.vstack([qmc.Sobol(len(moving), rng=0).random_base2(6), list(corners)])
+    points = np.tile(box.mean(axis=1), (len(fractions), 1))
+    points[:, moving] = (1 - fractions) * box[moving, 0] + fractions * box[moving, 1]
+    with np.errstate(all="ignore"):
+        values = np.array([input_values(model, inputs, x) for x in points])
+    if not (finite := np.isfinite(values).all(axis=1)).any():
+        raise ValueError(f"Nowhere in the prior are all of {', '.join(inputs)} finite.")
+    return values[finite]
+
+
+def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates) -> Array:
+    """Each parameter's `ref`; without one, what makes CAMB's `inputs` most nearly standard."""
+    box, prior = prior_box(model), model.prior
+    x = np.array([ref if isinstance(ref, Real) else ref.median() for ref in prior.ref_pdf], float)
+    free = [i for i in drivers(model, inputs) if np.isnan(x[i])]
+    for i in np.flatnonzero(np.isnan(x)):
+        x[i] = prior.pdf[i].median()
+    if free:
+        (low, high), middle = box[free].T, x[free]
+
+        def distance(fractions: Array) -> Array:
+            x[free] = low + fractions * (high - low)
+            cosmology = input_values(model, inputs, x)
+            offset = np.array(coordinates.of(coordinates.physical(cosmology))) - coordinates.standard
+            scaled = np.nan_to_num(offset / np.diff(coordinates.limits)[:, 0], posinf=9, neginf=-9)
+            return np.append(scaled, 1e-3 * (x[free] - middle) / (high - low))
+
+        first = np.clip((middle - low) / (high - low), 0.01, 0.99)
+        distance(least_squares(distance, first, bounds=(0.001, 0.999)).x)
+    return np.clip(x, *prior.bounds().T)
+
+
+class ModelParameters(Parameters):
+    """The sampled parameters of `model`, from which the spectrum's and CAMB's inputs follow."""
+
+    def __init__(
+        self,
+        model: Model,
+        spectrum_inputs: Sequence[str],
+        spectrum_spread: Array,
+        camb_inputs: Sequence[str],
+        coordinates: Coordinates,
+    ) -> None:
+        names, bounds = list(model.parameterization.sampled_params()), model.prior.bounds()
+        self._model, self._inputs = model, [*spectrum_inputs, *camb_inputs]
+        spread = np.diff(prior_box(model))[:, 0] / 4
+        index = {name: i for i, name in enumerate(names)}
+        for name, natural in zip(spectrum_inputs, spectrum_spread, strict=True):
+            if name in index:
+                spread[index[name]] = min(spread[index[name]], natural)
+        start = starting_point(model, camb_inputs, coordinates)
+        super().__init__(names, start, bounds[:, 0], bounds[:, 1], spread, len(spectrum_inputs))
+        # Only parameters that pass through a lambda need differences.
+        self._through_lambdas = drivers(model, [name for name in self._inputs if name not in index])
+        self._direct = sparse.lil_array((len(self._inputs), len(names)))
+        for row, name in enumerate(self._inputs):
+            if name in index:
+                self._direct[row, index[name]] = 1
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        return super().split(input_values(self._model, self._inputs, x))
+
+    def split_jacobian(self, x: Array) -> tuple[Matrix, Matrix]:
+        jacobian = self._direct.copy()
+        for i in self._through_lambdas:
+            step = 1e-5 * self.spread[i] * (np.arange(len(x)) == i)
+            below, above = np.maximum(x - step, self.lower), np.minimum(x + step, self.upper)
+            low, high = (input_values(self._model, self._inputs, end) for end in (below, above))
+            jacobian[:, [i]] = ((high - low) / (above[i] - below[i]))[:, None]
+        rows = jacobian.tocsr()
+        return rows[: self.n_spectrum], rows[self.n_spectrum :]

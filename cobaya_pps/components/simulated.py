@@ -1,0 +1,61 @@
+"""The `Simulated` component."""
+
+from typing import Any
+
+import numpy as np
+
+from cobaya_pps import checks
+from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.spectrum_theory import check_plausible
+from cobaya_pps.components.stock_camb import K_BOOST
+from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.likelihoods.experiment import Experiment
+from cobaya_pps.response import sampling
+from cobaya_pps.response.boltzmann import stock_spectra
+from cobaya_pps.spectrum.scale import Scale
+from cobaya_pps.spectrum.template import SHAPE_OPTIONS, FixedSpectrum
+
+_COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
+_SPECTRUM = {"amplitude": 21.0, "n_s": 0.965}
+_ALTERNATIVES = {"thetastar": "H0", "cosmomc_theta": "H0", "zrei": "tau"}
+
+
+class Simulated(CmbComponent):
+    r"""
+    A simulated CMB sky with its exact likelihood (Wishart with polarisation), as used to test the
+    method in \cite{Sealfon2005}. These are not real data.
+    """
+
+    bibtex_file = "sealfon.bibtex"
+
+    experiment: Any
+    spectra: Any
+    cosmology: Any
+    spectrum: Any
+    scatter: bool
+    seed: int
+
+    def load(self) -> CmbLikelihood:
+        experiment = Experiment.from_option(self.experiment)
+        listed = [self.spectra] if isinstance(self.spectra, str) else self.spectra
+        wanted = sorted(str(name).lower() for name in checks.sequence("spectra", listed))
+        if wanted not in (["tt"], ["ee", "te", "tt"]):
+            raise ValueError(f"`spectra` must be [tt] or [tt, te, ee], not {self.spectra!r}.")
+        rng = np.random.default_rng(checks.integer("seed", self.seed, 0))
+        scatter = checks.flag("scatter", self.scatter)
+
+        options = checks.mapping("spectrum", self.spectrum, ["amplitude", *SHAPE_OPTIONS])
+        scale = Scale("P")
+        self.truth = FixedSpectrum("spectrum", _SPECTRUM | options, scale.unit)
+        check_plausible("spectrum.amplitude", self.truth.params[0], self.truth.params[0], scale)
+        given = checks.mapping("cosmology", self.cosmology)
+        if primordial := sorted({"As", "ns", "nrun", "nrunrun", "r"} & set(given)):
+            raise ValueError(f"`cosmology` cannot set `{primordial[0]}`. Use `spectrum`.")
+        replaced = {_ALTERNATIVES.get(name) for name in given}
+        self.true_cosmology = {k: v for k, v in _COSMOLOGY.items() if k not in replaced} | given
+
+        lmax = int(experiment.lmax)
+        args = {K_BOOST: sampling.k_boost(self.truth.resolution, lmax), **self.true_cosmology}
+        dl = stock_spectra(args, self.truth.template, self.truth.params, lmax, self.lensed)
+        self.mpi_info("These data are SIMULATED (%s).", f"seed {self.seed}" if scatter else "no scatter")
+        return experiment.observe(dl, len(wanted) > 1, rng if scatter else None)

@@ -1,0 +1,142 @@
+"""What the three spectrum components share: their parameters, their products and their checks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from cobaya.model import Model
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import stock_camb
+from cobaya_pps.components.base import Component, find_all, logged
+from cobaya_pps.spectrum.base import Spectrum, TauScaled
+from cobaya_pps.spectrum.scale import Scale
+from cobaya_pps.spectrum.table import PowerTable
+
+
+class SpectrumTheory(Component):
+    """A primordial spectrum that creates its own parameters."""
+
+    quantity: str
+    unit: float
+    scale_by_tau: bool
+
+    @classmethod
+    def generate_params(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The Cobaya parameters for these options, in the order that the spectrum takes them."""
+        raise NotImplementedError
+
+    def build(self, model: Model) -> Spectrum:
+        """The spectrum, before any scaling by tau."""
+        raise NotImplementedError
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        return {**defaults, "params": cls.generate_params({**defaults, **(input_options or {})})}
+
+    def set_up(self) -> None:
+        generated = self.generate_params(vars(self))
+        if _priors(self.params or {}) != _priors(generated):
+            raise ValueError(
+                "The `params` inside this block are not those that its options give. Delete them: "
+                "to change a prior, use the options or the top-level `params` block."
+            )
+        self.own_inputs = list(generated)
+        scaled = checks.flag("scale_by_tau", self.scale_by_tau)
+        self.inputs = self.own_inputs + ["tau"] * scaled
+        self._spectrum: Spectrum | None = None
+        self._table: PowerTable | None = None
+        self._is_read = False
+
+    def get_requirements(self) -> dict[str, None]:
+        return {"tau": None} if self.scale_by_tau else {}
+
+    def must_provide(self, **requirements: Any) -> None:
+        super().must_provide(**requirements)
+        self._is_read |= "primordial_scalar_pk" in requirements or any(
+            (requirements.get("pps_nodes") or {}).values()
+        )
+
+    def initialize_with_provider(self, provider: Any) -> None:
+        super().initialize_with_provider(provider)
+        model = provider.model
+        with logged(self):
+            spectrum = self.spectrum(model)
+            stock_camb.prepare(model, spectrum, self.log)
+            # With the likelihood `one`, as in `post`, products may be asked for later or never.
+            if not self._is_read and "one" not in model.likelihood:
+                raise ValueError(
+                    "Nothing reads this spectrum, so the data could not constrain it. Add a CMB "
+                    "likelihood, and either `cobaya_pps.FastCl` or `camb` with "
+                    "`external_primordial_pk: true`."
+                )
+
+    def spectrum(self, model: Model) -> Spectrum:
+        """The spectrum. It takes the values of `inputs` as its parameters."""
+        if self._spectrum is None:
+            if missing := [name for name in self.inputs if name not in model.input_params]:
+                raise ValueError(f"`{missing[0]}` must be sampled or given a value, not dropped.")
+            built = self.build(model)
+            self._spectrum = TauScaled(built) if self.scale_by_tau else built
+        return self._spectrum
+
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
+        assert self._spectrum is not None
+        state["values"] = values = np.array([params[name] for name in self.inputs])
+        state["nodes"] = nodes = self._spectrum.physical_nodes(values)
+        return nodes is not None
+
+    def get_pps_values(self) -> Array:
+        """The current values of `inputs`."""
+        return self.current_state["values"]
+
+    def get_pps_nodes(self) -> Array:
+        """The current coefficients of the spectrum's basis."""
+        return self.current_state["nodes"]
+
+    def get_primordial_scalar_pk(self) -> dict[str, Any]:
+        """The table that ``camb`` reads with ``external_primordial_pk: true``."""
+        assert self._spectrum is not None
+        table = self._table = self._table or PowerTable(self._spectrum)
+        return {"kmin": table.k_min, "kmax": table.k_max, "Pk": table(self.get_pps_values())}
+
+
+def spectrum_theory(model: Model) -> SpectrumTheory:
+    """The one spectrum component of `model`."""
+    found = find_all(model, SpectrumTheory)
+    if len(found) != 1:
+        raise ValueError(
+            f"The `theory` block has {len(found)} spectra. It needs one: `cobaya_pps.SplinePPS`, "
+            "`cobaya_pps.BinnedPPS` or `cobaya_pps.TemplatePPS`."
+        )
+    return found[0]
+
+
+def flat_prior(low: float, high: float, start: float, step: float, latex: str) -> dict[str, Any]:
+    """A Cobaya parameter that is flat between its bounds and starts near `start` if it may."""
+    step = min(step, (high - low) / 20)
+    return {
+        "prior": {"min": low, "max": high},
+        "ref": {"dist": "norm", "loc": min(max(start, low + step), high - step), "scale": step / 2},
+        "proposal": step,
+        "latex": latex,
+    }
+
+
+def check_plausible(name: str, low: float, high: float, scale: Scale) -> None:
+    """Refuse a range of P/unit that is nowhere near the CMB's, the sign of a slip in units."""
+    if high * scale.unit < 1e-11 or low * scale.unit > 1e-7:
+        raise ValueError(
+            f"`{name}` is in units of `unit` ({scale.unit:g}), so it puts P at "
+            f"{low * scale.unit:g} to {high * scale.unit:g}. The CMB has P near 2e-9."
+        )
+
+
+def _priors(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: (info.get("prior"), info.get("value")) if isinstance(info, Mapping) else info
+        for name, info in params.items()
+    }
