@@ -20,8 +20,8 @@ from cobaya_pps.components.problem import whole_problem
 from cobaya_pps.components.simulated import Simulated
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
-from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.problem import Problem
+from cobaya_pps.inference.search import find_peak
 from cobaya_pps.response.exact import ExactResponse
 
 _OUTPUTS = ("fit.json", "fit.covmat")
@@ -123,7 +123,7 @@ def fit_model(model: Model) -> FitResult:
         raise ValueError("The model has no sampled parameter to fit.")
     with threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas"):
         problem = problem_of(model)
-        best, parameters = minimise(problem), problem.parameters
+        best, parameters = find_peak(problem), problem.parameters
         covariance = best.covariance(parameters)
     point = model.logposterior(best.x, as_dict=True)
     if not np.isfinite(point["logpost"]):
@@ -136,7 +136,7 @@ def fit_model(model: Model) -> FitResult:
         sampled=list(parameters.names),
         covariance=covariance,
         chi2=float(-2 * (sum(point["loglikes"].values()) + penalty)),
-        penalty=float(penalty),
+        penalty=abs(float(penalty)),
         at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
         converged=best.converged,
         iterations=best.iterations,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from cobaya.likelihood import Likelihood
+from cobaya.model import Model, as_requirement_list
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import SPECTRA, Array
@@ -46,3 +47,14 @@ class CmbComponent(Component, Likelihood):
     def _stacked(self) -> Array:
         cls = getattr(self.provider, f"get_{self._product}")(ell_factor=True)
         return np.array([cls[name] for name in SPECTRA])
+
+
+def foreign_spectra(model: Model) -> dict[str, int]:
+    """The highest multipole of each CMB spectrum that other packages' components ask for."""
+    wanted: dict[str, int] = {}
+    for component in model.components:
+        if not isinstance(component, CmbComponent):
+            for name, options in as_requirement_list(component.get_requirements() or {}):
+                for spectrum, lmax in options.items() if name in ("Cl", "unlensed_Cl") else ():
+                    wanted[spectrum.lower()] = max(int(lmax), wanted.get(spectrum.lower(), 0))
+    return wanted

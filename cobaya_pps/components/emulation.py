@@ -15,7 +15,7 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.camb_inputs import CambInputs, camb_name
-from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
 from cobaya_pps.components.problem import own_problem
 from cobaya_pps.components.sampled import drivers, explore, prior_box
 from cobaya_pps.inference.accuracy import Chi2Measure
@@ -107,18 +107,11 @@ def _test_problem(model: Model, inputs: CambInputs, exact: ExactResponse) -> Pro
     """
     problem = own_problem(model, inputs, exact)
     parts = [] if problem.likelihood is None else [problem.likelihood]
-    wanted = [
-        dict(likelihood.get_requirements() or {}).get("unlensed_Cl")
-        for likelihood in model.likelihood.values()
-        if not isinstance(likelihood, CmbComponent)
-        and isinstance(likelihood.get_requirements(), dict)
-    ]
-    lmax = max((max(spectra.values()) for spectra in wanted if spectra), default=0)
-    if lmax or not parts:
+    if (wanted := foreign_spectra(model)) or not parts:
         dl = problem.spectra(problem.parameters.start)
         if dl is None:
             raise ValueError("The model is not valid at the `ref` point, which the emulator needs.")
-        ideal = Experiment(0, 0, noise_e=10, sky_fraction=0.9, lmax=lmax or exact.grid.lmax)
-        polarised = any({name.lower() for name in spectra} - {"tt"} for spectra in wanted if spectra)
-        parts.append(ideal.observe(dl, polarised or not lmax))
+        lmax = max(wanted.values(), default=exact.grid.lmax)
+        ideal = Experiment(beam_fwhm=0, noise_t=0, noise_e=10, sky_fraction=0.9, lmax=lmax)
+        parts.append(ideal.observe(dl, polarised=set(wanted) != {"tt"}))
     return replace(problem, likelihood=Joint(parts))

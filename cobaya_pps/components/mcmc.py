@@ -21,6 +21,7 @@ class MCMC(CobayaMCMC):
     """
 
     min_ess: float
+    blocking: Any
 
     _at_resume_prefer_new = (*CobayaMCMC._at_resume_prefer_new, "min_ess")
 
@@ -37,6 +38,16 @@ class MCMC(CobayaMCMC):
             # A step moves along one direction, so a row for each would say little and cost much.
             point = self.current_point
             point.output_thin = max(point.output_thin, self.model.prior.d())
+
+    def set_proposer_blocking(self) -> None:
+        if not (self.blocking or self.drag):
+            power = max(self.oversample_power, 0.4)
+            _, factors = self.model.get_param_blocking_for_sampler(oversample_power=power)
+            if max(factors) == 1:
+                # With an emulator no parameter is much slower than another, and steps that move
+                # all of them together follow a curved degeneracy twice as fast.
+                self.blocking = [[1, list(self.model.parameterization.sampled_params())]]
+        super().set_proposer_blocking()
 
     def run(self) -> None:
         # The products are too small to gain from threads, which would only spin.

@@ -21,7 +21,7 @@ def own_problem(model: Model, inputs: CambInputs, response: Response) -> Problem
     theory = spectrum_theory(model)
     spectrum = theory.spectrum(model)
     parameters = ModelParameters(
-        model, theory.inputs, spectrum.spread, inputs.varying, inputs.coordinates
+        model, theory.inputs, spectrum, inputs.varying, inputs.coordinates
     )
     cores = [component.core for component in find_all(model, CmbComponent)]
     terms = priors.prior_terms(model, parameters)

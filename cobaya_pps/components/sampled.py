@@ -13,6 +13,7 @@ from scipy.stats import qmc
 from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.inference.problem import Parameters
 from cobaya_pps.response.domain import Coordinates
+from cobaya_pps.spectrum.base import Spectrum
 
 _TAIL = 1e-9  # An unbounded prior is taken to end at six sigma.
 
@@ -83,7 +84,7 @@ class ModelParameters(Parameters):
         self,
         model: Model,
         spectrum_inputs: Sequence[str],
-        spectrum_spread: Array,
+        spectrum: Spectrum,
         camb_inputs: Sequence[str],
         coordinates: Coordinates,
     ) -> None:
@@ -91,11 +92,13 @@ class ModelParameters(Parameters):
         self._model, self._inputs = model, [*spectrum_inputs, *camb_inputs]
         spread = np.diff(prior_box(model))[:, 0] / 4
         index = {name: i for i, name in enumerate(names)}
-        for name, natural in zip(spectrum_inputs, spectrum_spread, strict=True):
+        for name, natural in zip(spectrum_inputs, spectrum.spread, strict=True):
             if name in index:
                 spread[index[name]] = min(spread[index[name]], natural)
         start = starting_point(model, camb_inputs, coordinates)
         super().__init__(names, start, bounds[:, 0], bounds[:, 1], spread, len(spectrum_inputs))
+        scanned = drivers(model, [spectrum_inputs[i] for i in spectrum.scanned])
+        self.scanned = [i for i in scanned if np.isfinite(bounds[i]).all()]
         # Only parameters that pass through a lambda need differences.
         self._through_lambdas = drivers(model, [name for name in self._inputs if name not in index])
         self._direct = sparse.lil_array((len(self._inputs), len(names)))

@@ -26,6 +26,8 @@ class Parameters:
         For each parameter, a change large enough to matter but small enough to linearise.
     n_spectrum
         How many parameters the spectrum takes.
+    scanned
+        The indices of bounded parameters, such as a feature's position, with many peaks.
     """
 
     names: Sequence[str]
@@ -34,6 +36,7 @@ class Parameters:
     upper: Array
     spread: Array
     n_spectrum: int
+    scanned: Sequence[int] = ()
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """The spectrum's parameters and the cosmology."""

@@ -37,7 +37,9 @@ class Table:
         regression = polynomials.regression(positions, _KERNEL_NOISE)
         components = _principal_axes(grid, runs.matrices, undamp)
         self._shape = runs.matrices.shape[1:]
-        self._components = (components * undamp) @ runs.matrices.reshape(len(runs), -1)
+        # Reading the components is most of the cost of a step, and single precision halves it.
+        flat = runs.matrices.reshape(len(runs), -1)
+        self._components = ((components * undamp) @ flat).astype(np.float32)
         self._weights = components @ regression.T
 
         values = runs.derived[:, [derived_names().index(name) for name in derived]]
@@ -60,7 +62,6 @@ class Table:
     def evaluate(self, physical: Mapping[str, float], position: Array) -> Kernel:
         """The kernel for a result of `Coordinates.physical` and its position in the box."""
         terms = self.polynomials(position)
-        amounts = self._weights.dot(terms) * math.exp(-2 * physical["tau"])
         values = self._derived_weights.dot(terms[: self.polynomials.n_smooth]) + self._mean
         derived = {
             name: math.exp(value) if logarithmic else value
@@ -68,7 +69,7 @@ class Table:
                 self.derived, values.tolist(), self._logarithmic, strict=True
             )
         }
-        return Kernel(self.grid, amounts.dot(self._components).reshape(self._shape), derived)
+        return self._kernel(self._amounts(physical, terms), derived)
 
     def at(self, cosmology: Array) -> Kernel:
         physical = self.coordinates.physical(cosmology)
@@ -82,12 +83,22 @@ class Table:
         points = self.polynomials.domain.cosmologies(
             np.clip(position, -1, 1) + np.vstack([np.zeros(len(position)), inwards])
         )
-        centre, *moved = (self.at(point).spectra(nodes) for point in points)
-        changes = (np.array(moved) - centre).reshape(len(position), -1)
-        return np.linalg.solve(points[1:] - points[0], changes).reshape(-1, *centre.shape)
+        centre, *moved = (
+            self._amounts(physical, self.polynomials(self.polynomials.position(physical)))
+            for physical in map(self.coordinates.physical, points)
+        )
+        slopes = np.linalg.solve(points[1:] - points[0], np.array(moved) - centre)
+        return np.array([self._kernel(slope, {}).spectra(nodes) for slope in slopes])
 
     def noise(self, cosmology: Array) -> float:
-        return 1e-4
+        return 3e-4
+
+    def _amounts(self, physical: Mapping[str, float], terms: Array) -> Array:
+        return self._weights.dot(terms) * math.exp(-2 * physical["tau"])
+
+    def _kernel(self, amounts: Array, derived: dict[str, float]) -> Kernel:
+        matrix = amounts.astype(np.float32).dot(self._components).astype(float)
+        return Kernel(self.grid, matrix.reshape(self._shape), derived)
 
 
 def _principal_axes(grid: MultipoleGrid, matrices: Array, undamp: Array) -> Array:

@@ -25,6 +25,8 @@ class Spectrum(ABC):
         The linear basis through which a response sees this spectrum.
     spread
         For each parameter, a change that alters P by some tens of percent.
+    scanned
+        The indices of parameters in which the likelihood has many peaks.
     flat_outside
         Whether P is constant beyond the outer edges of the basis.
     has_corners
@@ -33,6 +35,7 @@ class Spectrum(ABC):
 
     basis: Basis
     spread: Array
+    scanned: tuple[int, ...] = ()
     flat_outside = False
     has_corners = False
 
@@ -69,6 +72,7 @@ class TauScaled(Spectrum):
         self.inner = inner
         self.basis = inner.basis
         self.spread = np.append(inner.spread, 0.1)
+        self.scanned = inner.scanned
         self.flat_outside = inner.flat_outside
         self.has_corners = inner.has_corners
 

@@ -25,6 +25,8 @@ class Parameter:
         A value that the option must exceed.
     logarithmic
         Whether the parameter is the natural logarithm of the option.
+    scanned
+        Whether the likelihood has many peaks in it, so that a fit must scan it.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Parameter:
     spread: float
     above: float | None = None
     logarithmic: bool = False
+    scanned: bool = False
 
     def read(self, where: str, value: Any) -> tuple[float, float]:
         """The parameter's range, from an option that is a number or a pair."""
@@ -64,7 +67,7 @@ class Bump:
     name = "bump"
     parameters: tuple[Parameter, ...] = (
         Parameter("bump_amplitude", "amplitude", r"A_\mathrm{bump}", spread=0.3),
-        Parameter("bump_lnk", "k", r"\ln k_\mathrm{bump}", spread=0.3, above=0, logarithmic=True),
+        Parameter("bump_lnk", "k", r"\ln k_\mathrm{bump}", spread=0.3, above=0, logarithmic=True, scanned=True),
         Parameter("bump_width", "width", r"w_\mathrm{bump}", spread=0.1, above=0),
     )
 

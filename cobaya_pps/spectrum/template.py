@@ -74,6 +74,7 @@ class Template(Spectrum):
         self.basis = Basis(elements, resolution)
         self._nodes = self.at(elements.points)
         parameters = [*POWER_LAW, *(p for f in features for p in f.parameters)]
+        self.scanned = tuple(i for i, p in enumerate(parameters) if p.scanned)
         self.spread = np.array([p.spread for p in parameters])
         self.spread[0] = scale.step(TYPICAL_POWER, self.spread[0])
 

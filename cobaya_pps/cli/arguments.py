@@ -1,0 +1,25 @@
+"""Arguments that several commands take."""
+
+from argparse import ArgumentParser
+from typing import Any, TypeAlias
+
+Outcome: TypeAlias = tuple[dict[str, Any], str]
+"""A command's summary for JSON, and the same for people."""
+
+
+def add_paths(parser: ArgumentParser, default_output: str) -> None:
+    """Where to write, and where the data are."""
+    parser.add_argument(
+        "-o", "--output", help=f"prefix of the files to write (default: {default_output})"
+    )
+    parser.add_argument("-p", "--packages-path", help="Cobaya's packages folder, with the data")
+
+
+def add_burn_in(parser: ArgumentParser) -> None:
+    """How much of a chain to skip."""
+    parser.add_argument(
+        "--burn-in",
+        type=float,
+        metavar="FRACTION",
+        help="part of the chain to skip (default: 0 after cobaya_pps.MCMC, otherwise 0.3)",
+    )

@@ -1,0 +1,135 @@
+"""A chain's samples recomputed with stock CAMB."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cobaya.model import Model
+
+from cobaya_pps import checks, files
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
+from cobaya_pps.components.chain import load_chain
+from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.inference.chains import systematic_picks
+from cobaya_pps.parallel import run_all
+
+_models: dict[str, Model] = {}
+
+
+@dataclass(frozen=True)
+class Verification:
+    """How far a chain is from stock CAMB.
+
+    Attributes
+    ----------
+    delta_chi2
+        The chain's chi-squared minus CAMB's, for each sample that CAMB accepted. A constant offset
+        leaves the posterior as it is; only the scatter matters.
+    n_rejected
+        The samples to which CAMB gave a zero posterior.
+    derived_error
+        For each derived parameter, the largest difference in units of its posterior's width.
+    """
+
+    delta_chi2: Array
+    n_rejected: int
+    derived_error: dict[str, float]
+    simulated: bool
+
+    @property
+    def delta_chi2_mean(self) -> float:
+        return float(self.delta_chi2.mean())
+
+    @property
+    def delta_chi2_sd(self) -> float:
+        return float(self.delta_chi2.std(ddof=1))
+
+    def summary(self) -> dict[str, Any]:
+        """The result in types that JSON takes."""
+        return {
+            "delta_chi2_mean": self.delta_chi2_mean,
+            "delta_chi2_sd": self.delta_chi2_sd,
+            "delta_chi2_max": float(np.abs(self.delta_chi2 - self.delta_chi2_mean).max()),
+            "n_samples": len(self.delta_chi2),
+            "n_rejected": self.n_rejected,
+            "derived_error": self.derived_error,
+            "simulated": self.simulated,
+        }
+
+
+def verify(
+    root: str | Path,
+    *,
+    samples: int = 50,
+    extra_args: Mapping[str, Any] | None = None,
+    burn_in: float | None = None,
+    output: str | Path | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+) -> Verification:
+    """Recompute samples of a chain with Cobaya's own ``camb``, at every multipole.
+
+    Parameters
+    ----------
+    root, burn_in
+        As for `load_chain`.
+    samples
+        How many, spread evenly through the chain's weight.
+    extra_args
+        Settings of CAMB to use in place of the chain's, such as a higher ``AccuracyBoost``.
+    output
+        If given, write ``OUTPUT.verify.json``; `force` overwrites it.
+    """
+    checks.integer("samples", samples, 2, 100_000)
+    paths = [] if output is None else [files.output_path(output, "verify.json")]
+    files.refuse_overwrite(paths, force)
+    chain = load_chain(root, burn_in)
+    info = inputs.with_stock_camb(chain.info, checks.mapping("extra_args", extra_args))
+    rows = np.unique(systematic_picks(chain.weights, samples))
+    points = [dict(zip(chain.sampled, x, strict=True)) for x in chain[chain.sampled][rows]]
+    token = uuid.uuid4().hex
+    try:
+        # Built here first, so that a fault in the input is reported once and in full.
+        model = _model(token, info, packages_path)
+        found = run_all(partial(_evaluate, token, info, packages_path), points, "Stock CAMB")
+    finally:
+        _models.clear()
+    accepted = np.isfinite([point["logpost"] for point in found])
+    if accepted.sum() < 2:
+        raise ValueError(f"Stock CAMB gave a zero posterior at {len(rows)} samples of {chain.root}.")
+    rows, found = rows[accepted], [point for point, ok in zip(found, accepted, strict=True) if ok]
+    derived_error = {}
+    for name in chain.params[len(chain.sampled) :]:
+        if (width := chain[name].std()) > 0:
+            exact = np.array([point["derived"][name] for point in found])
+            derived_error[name] = float(np.abs(chain[name][rows] - exact).max() / width)
+    result = Verification(
+        chain["chi2"][rows] + 2 * np.array([sum(point["loglikes"].values()) for point in found]),
+        int((~accepted).sum()),
+        derived_error,
+        bool(find_all(model, Simulated)),
+    )
+    for path in paths:
+        files.write_text(path, json.dumps(result.summary(), indent=2) + "\n")
+    return result
+
+
+def _model(token: str, info: inputs.Info, packages_path: str | None) -> Model:
+    """The model, built once in each process."""
+    if token not in _models:
+        _models.clear()
+        _models[token] = inputs.build_model(info, packages_path, quiet=True)
+    return _models[token]
+
+
+def _evaluate(
+    token: str, info: inputs.Info, packages_path: str | None, point: dict[str, float]
+) -> dict[str, Any]:
+    return dict(_model(token, info, packages_path).logposterior(point, as_dict=True))

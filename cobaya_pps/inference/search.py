@@ -1,0 +1,82 @@
+"""The highest of a posterior's peaks, where it may have several."""
+
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
+
+import numpy as np
+
+from cobaya_pps.arrays import Array, dense
+from cobaya_pps.inference.newton import Optimum, minimise
+from cobaya_pps.inference.problem import Problem
+from cobaya_pps.response.kernel import Kernel
+
+_SCAN_POINTS = 24
+_SIGMAS = 2.5
+
+
+def find_peak(problem: Problem) -> Optimum:
+    """Fit from the start, then again from wherever a higher peak is likely, and keep the best.
+
+    Two kinds are common. A feature fits the noise somewhat at many positions, so those are scanned.
+    And a degeneracy that runs into a bound of the cosmology, as tau does with the amplitude, can
+    peak there as well as inside.
+    """
+    best = minimise(problem)
+    for starts in (_scanned, _at_bounds):
+        for start in list(starts(problem, best)):
+            other = minimise(_from(problem, start))
+            if other.converged and (other.objective < best.objective - 1e-3 or not best.converged):
+                best = other
+    return best
+
+
+def _from(problem: Problem, start: Array) -> Problem:
+    parameters = copy(problem.parameters)
+    parameters.start = start
+    return replace(problem, parameters=parameters)
+
+
+def _at_bounds(problem: Problem, best: Optimum) -> Iterator[Array]:
+    parameters, x = problem.parameters, best.x
+    covariance = best.covariance(parameters)
+    for i in np.flatnonzero(dense(parameters.split_jacobian(x)[1]).any(axis=0)):
+        for bound in (parameters.lower[i], parameters.upper[i]):
+            if 0.1 < abs(bound - x[i]) / np.sqrt(covariance[i, i]) < _SIGMAS:
+                # The others follow along the degeneracy, if that leaves the spectrum physical.
+                for direction in (covariance[i] / covariance[i, i], np.arange(len(x)) == i):
+                    moved = x + direction * (bound - x[i])
+                    start = np.clip(moved, parameters.lower, parameters.upper)
+                    if np.isfinite(problem.objective(start)):
+                        yield start
+                        break
+
+
+def _scanned(problem: Problem, best: Optimum) -> Iterator[Array]:
+    parameters = problem.parameters
+    for i in parameters.scanned:
+        kernel = problem.response.at(parameters.split(best.x)[1])
+        frozen = replace(problem, response=_Frozen(problem.response.names, kernel), priors=())
+        fits = []
+        for value in np.linspace(parameters.lower[i], parameters.upper[i], _SCAN_POINTS):
+            start = np.where(np.arange(len(best.x)) == i, value, best.x)
+            if np.isfinite(frozen.objective(start)):
+                fits.append(minimise(_from(frozen, start), 1e-2, max_iterations=15))
+        ranked = sorted(fits, key=lambda fit: fit.objective)
+        yield from (fit.x for fit in ranked[:2] if np.isfinite(problem.objective(fit.x)))
+
+
+class _Frozen:
+    """A response that ignores the cosmology, so that a scan needs no run of CAMB."""
+
+    def __init__(self, names: tuple[str, ...], kernel: Kernel) -> None:
+        self.names, self._kernel = names, kernel
+
+    def at(self, cosmology: Array) -> Kernel:
+        return self._kernel
+
+    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+        return np.zeros((len(self.names), 3, self._kernel.grid.lmax + 1))
+
+    def noise(self, cosmology: Array) -> float:
+        return 0.0

@@ -1,0 +1,190 @@
+"""All the figures and tables of one or more chains."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from cobaya_pps import files
+from cobaya_pps.components.chain import Chain, load_chain
+from cobaya_pps.report import parameters
+from cobaya_pps.report.mixing import plot_mixing
+from cobaya_pps.report.parameters import Estimate
+from cobaya_pps.report.power import plot_index, plot_power
+from cobaya_pps.report.reconstruction import LEVELS, Reconstruction, reconstruct
+from cobaya_pps.report.spectra import plot_spectra
+from cobaya_pps.report.style import COLOURS, RC, mark_simulated
+from cobaya_pps.report.triangle import plot_triangle
+
+_MOST_IN_TRIANGLE = 7
+_MOST_CHOSEN = 20
+
+
+@dataclass(frozen=True)
+class ChainReport:
+    """What the report found in one chain."""
+
+    chain: Chain
+    estimates: list[Estimate]
+    reconstruction: Reconstruction
+
+    @property
+    def title(self) -> str:
+        return self.chain.name + (" (simulated data)" if self.reconstruction.simulated else "")
+
+    def summary(self) -> dict[str, Any]:
+        """The numbers, in types that JSON takes."""
+        return {
+            "root": self.chain.root,
+            "simulated": self.reconstruction.simulated,
+            "params": {
+                row.name: {
+                    "mean": row.mean,
+                    "sd": row.sd,
+                    "quantiles": dict(zip(map(str, LEVELS), row.quantiles, strict=True)),
+                    "ess": row.ess,
+                }
+                for row in self.estimates
+            },
+            "min_ess": min(row.ess for row in self.estimates),
+            "at_bound": {row.name: row.touches for row in self.estimates if row.touches},
+            "prior_dominated": self.reconstruction.prior_dominated_ranges(),
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    """The findings for each chain, and the files written."""
+
+    chains: list[ChainReport]
+    files: list[Path]
+
+    def summary(self) -> dict[str, Any]:
+        """The first chain's summary, with any further chains' under ``others``."""
+        first, *others = (chain.summary() for chain in self.chains)
+        return {**first, "others": others, "files": [str(path) for path in self.files]}
+
+    def table(self) -> str:
+        """The parameters of each chain, as text."""
+        return "\n".join(parameters.as_text(one.title, one.estimates) for one in self.chains)
+
+
+def make_report(
+    *roots: str | Path,
+    output: str | Path | None = None,
+    params: Sequence[str] | None = None,
+    burn_in: float | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+) -> Report:
+    """Write the figures and tables of a chain, or of several overlaid.
+
+    Parameters
+    ----------
+    roots, burn_in
+        As for `load_chain`.
+    output
+        Files go to ``OUTPUT.report.*``; by default beside the first chain.
+    params
+        The parameters of the main triangle plot; by default the cosmological ones.
+    force
+        Overwrite an earlier report.
+    """
+    if not 1 <= len(roots) <= len(COLOURS):
+        raise ValueError(f"A report takes 1 to {len(COLOURS)} chains, not {len(roots)}.")
+    chains = [load_chain(root, burn_in) for root in roots]
+    path = partial(_path, chains[0].root if output is None else output)
+    files.refuse_overwrite([path("json")], force)
+    found = [
+        ChainReport(chain, parameters.estimates(chain), reconstruct(chain, packages_path))
+        for chain in chains
+    ]
+    figures = _figures(found, params)
+    texts = {"params.tex": "\n".join(parameters.as_latex(x.title, x.estimates) for x in found)}
+    texts |= {f"power{_number(i)}.txt": _power_table(one) for i, one in enumerate(found)}
+    names = [f"{name}.{kind}" for name in figures for kind in ("pdf", "png")]
+    report = Report(found, [path(name) for name in (*names, *texts, "params.txt", "json")])
+    texts |= {"params.txt": report.table(), "json": json.dumps(report.summary(), indent=2) + "\n"}
+    files.refuse_overwrite(report.files, force)
+    with matplotlib.rc_context(RC):
+        for name, draw in figures.items():
+            figure = draw()
+            if any(one.reconstruction.simulated for one in found):
+                mark_simulated(figure)
+            for kind in ("pdf", "png"):
+                with files.replacing(path(f"{name}.{kind}")) as scratch:
+                    figure.savefig(scratch, dpi=200, bbox_inches="tight")
+    for name, text in texts.items():
+        files.write_text(path(name), text)
+    return report
+
+
+def _path(prefix: str | Path, name: str) -> Path:
+    return files.output_path(prefix, f"report.{name}")
+
+
+def _number(index: int) -> str:
+    return f"-{index + 1}" if index else ""
+
+
+def _figures(
+    found: list[ChainReport], params: Sequence[str] | None
+) -> dict[str, Callable[[], Figure]]:
+    first, chains = found[0], [one.chain for one in found]
+    curves = [one.reconstruction for one in found]
+    figures: dict[str, Callable[[], Figure]] = {
+        "power": partial(plot_power, curves),
+        "index": partial(plot_index, curves),
+    }
+    for index, one in enumerate(found):
+        if one.reconstruction.fits:
+            figures[f"spectra{_number(index)}"] = partial(plot_spectra, one.reconstruction)
+        figures[f"mixing{_number(index)}"] = partial(plot_mixing, one.chain, one.estimates)
+    if shown := _main_parameters(first, params):
+        names = {row.name for row in shown}
+        having = [one.chain for one in found if names & {row.name for row in one.estimates}]
+        figures["triangle"] = partial(plot_triangle, having, shown)
+    own = [r for r in first.estimates if r.name in first.chain.sampled and r.name.startswith("pps_")]
+    if own:
+        # pps_1 of one model is not pps_1 of another, so only chains of one spectrum go together.
+        alike = [chain for chain in chains if _spectrum_options(chain) == _spectrum_options(chains[0])]
+        picks = np.unique(np.linspace(0, len(own) - 1, _MOST_IN_TRIANGLE).round().astype(int))
+        figures["triangle_pps"] = partial(plot_triangle, alike, [own[i] for i in picks])
+    return figures
+
+
+def _main_parameters(first: ChainReport, params: Sequence[str] | None) -> list[Estimate]:
+    rows = {row.name: row for row in first.estimates}
+    if params is None:
+        wanted = dict.fromkeys([*first.chain.sampled, "H0", "tau"])
+        shown = [rows[name] for name in wanted if name in rows and not name.startswith("pps_")]
+        return shown[:_MOST_IN_TRIANGLE]
+    if unknown := [name for name in params if name not in rows]:
+        raise ValueError(f"`{unknown[0]}` does not vary in {first.chain.root}. See its parameters table.")
+    if len(params) > _MOST_CHOSEN:
+        raise ValueError(f"A triangle plot takes at most {_MOST_CHOSEN} parameters.")
+    return [rows[name] for name in dict.fromkeys(params)]
+
+
+def _spectrum_options(chain: Chain) -> list[Any]:
+    theories = chain.info["theory"].values()
+    return [options.get("version") for options in theories if "scale_by_tau" in (options or {})]
+
+
+def _power_table(one: ChainReport) -> str:
+    result = one.reconstruction
+    lines = [
+        f"# {' '.join(one.title.split())}: quantiles of the dimensionless P, with k in 1/Mpc",
+        "# k " + " ".join(f"{100 * level:g}%" for level in LEVELS) + " prior_dominated",
+    ]
+    lines += [
+        " ".join(f"{value:.5e}" for value in (k, *band)) + f" {int(flag)}"
+        for k, band, flag in zip(result.k, result.power.T, result.prior_dominated, strict=True)
+    ]
+    return "\n".join([*lines, ""])

@@ -1,0 +1,157 @@
+"""What a chain says of P(k) and of the CMB spectra, as arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from cobaya.model import Model
+
+from cobaya_pps.arrays import Array, dense
+from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
+from cobaya_pps.components.chain import Chain
+from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
+from cobaya_pps.components.node_theory import NodeTheory
+from cobaya_pps.components.sampled import input_values
+from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.inference.chains import systematic_picks
+from cobaya_pps.likelihoods.base import Measurement
+from cobaya_pps.response.sampling import DISTANCE
+
+LEVELS = (0.025, 0.16, 0.5, 0.84, 0.975)
+"""The quantiles of every band and table."""
+
+K_REFERENCE = 0.002
+"""The k_0 of the spectral index of Sealfon et al., in 1/Mpc."""
+
+_LEAST_SIGNAL_TO_NOISE = 2.0
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """The posterior of the spectrum. Bands have one row for each of `LEVELS`.
+
+    Attributes
+    ----------
+    power, index, slope
+        Bands at `k` of P, of 1 + ln(P/P_0)/ln(k/k_0), and of 1 + dln P/dln k.
+    prior_dominated
+        Where the band reflects the prior or the model's form more than the data.
+    node_k, node_power
+        The knots or bins, and the band of P there. A template has none.
+    truth
+        The true P, index and slope of a simulated sky, or None for real data.
+    fits
+        Each measured spectrum, with the ``dl`` of the chain's most probable sample.
+    """
+
+    name: str
+    k: Array
+    power: Array
+    index: Array
+    slope: Array
+    prior_dominated: Array
+    node_k: Array
+    node_power: Array
+    truth: Array | None
+    fits: list[tuple[Measurement, Array]]
+
+    @property
+    def simulated(self) -> bool:
+        return self.truth is not None
+
+    def prior_dominated_ranges(self) -> list[list[float]]:
+        """``[k_low, k_high]`` of each stretch that is prior-dominated."""
+        changes = np.flatnonzero(np.diff(self.prior_dominated, prepend=False, append=False))
+        edges = np.concatenate([self.k[:1], np.sqrt(self.k[1:] * self.k[:-1]), self.k[-1:]])
+        return edges[changes].reshape(-1, 2).tolist()
+
+
+def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstruction:
+    """Evaluate the spectrum of `chain` over its samples. This runs CAMB once."""
+    info = inputs.without_emulator(chain.info)
+    with inputs.build_model(info, packages_path, quiet=True) as model:
+        theory = spectrum_theory(model)
+        spectrum = theory.spectrum(model)
+        x = chain[list(model.parameterization.sampled_params())]
+        fits = _best_spectra(model, x[np.argmin(chain["minuslogpost"])])
+        node_k, ends = np.empty(0), np.log([5e-5, 0.3])
+        if isinstance(theory, NodeTheory) and theory.nodes.curve.size > 1:
+            node_k, ends = theory.nodes.curve.k, theory.nodes.curve.edges[[0, -1]]
+        ln_k = np.linspace(ends[0] + 1e-3, ends[1] - 1e-3, max(400, 2 * spectrum.basis.size))
+        picks = systematic_picks(chain.weights, min(4000, 2_000_000 // len(ln_k) + 200))
+        samples = np.array([input_values(model, theory.inputs, point) for point in x[picks]])
+        curves = _curves(lambda at: spectrum.at(at)(samples), ln_k)
+        power, index, slope = (np.quantile(curve, LEVELS, axis=0) for curve in curves)
+        unseen = _signal_to_noise(model, fits, ln_k) < _LEAST_SIGNAL_TO_NOISE
+        skies = find_all(model, Simulated)
+        return Reconstruction(
+            name=chain.name,
+            k=np.exp(ln_k),
+            power=power,
+            index=index,
+            slope=slope,
+            prior_dominated=unseen | (_prior_share(model, samples, ln_k) > 0.5),
+            node_k=node_k,
+            node_power=np.quantile(spectrum.power(samples, node_k), LEVELS, axis=0),
+            truth=np.array(_curves(skies[0].truth, ln_k)) if skies else None,
+            fits=fits,
+        )
+
+
+def _curves(power: Callable[[Array], Array], ln_k: Array) -> tuple[Array, Array, Array]:
+    """P, the index about `K_REFERENCE`, and the local slope, of a function from ln k to P."""
+    step, reference = 1e-4, np.log([K_REFERENCE])
+    here = power(ln_k)
+    slope = 1 + np.log(power(ln_k + step) / power(ln_k - step)) / (2 * step)
+    far = np.abs(ln_k - reference) > step
+    index = 1 + np.log(here / power(reference)) / np.where(far, ln_k - reference, 1)
+    return here, np.where(far, index, slope), slope
+
+
+def _best_spectra(model: Model, x: Array) -> list[tuple[Measurement, Array]]:
+    components = find_all(model, CmbComponent)
+    if components and not np.isfinite(model.loglike(x, return_derived=False)):
+        raise ValueError("The model gives a zero likelihood at the chain's most probable sample.")
+    fits = []
+    for component in components:
+        dl = component.current_dl()
+        fits += [(measurement, dl) for measurement in component.core.measurements(dl)]
+    return fits
+
+
+def _signal_to_noise(model: Model, fits: list[tuple[Measurement, Array]], ln_k: Array) -> Array:
+    """Of the data at l = k `DISTANCE`, over one e-fold about each of `ln_k`."""
+    parts = [(m.ell, dl[m.spectrum, m.ell] ** 2 / m.variance) for m, dl in fits]
+    if wanted := foreign_spectra(model):
+        # Another package's errors are not known; take cosmic variance over its range.
+        ell = np.arange(2, max(wanted.values()) + 1)
+        parts.append((ell, ell + 0.5))
+    total = np.zeros(len(ln_k))
+    for ell, squares in parts:
+        accumulated, place = np.append(0, np.cumsum(squares)), np.log(ell / DISTANCE)
+        low, high = (np.searchsorted(place, ln_k + shift) for shift in (-0.5, 0.5))
+        total += accumulated[high] - accumulated[low]
+    return np.sqrt(total)
+
+
+def _prior_share(model: Model, samples: Array, ln_k: Array) -> Array:
+    """The part of the posterior variance at each of `ln_k` that is owed to the prior.
+
+    With covariance C and prior precision Q, the Gaussian identity C = C F C + C Q C splits the
+    variance between the data's noise and the prior. Q holds the penalty and the bounds.
+    """
+    theory = spectrum_theory(model)
+    if not isinstance(theory, NodeTheory):
+        return np.zeros(len(ln_k))
+    names = theory.own_inputs
+    variances = dict(zip(model.prior.params, (pdf.var() for pdf in model.prior.pdf), strict=True))
+    precision = np.diag([1 / variances.get(name, np.inf) for name in names])
+    for smoothness in find_all(model, Smoothness):
+        precision = precision + 2 * smoothness.strength * smoothness.penalty(model).matrix
+    curve = theory.nodes.curve.matrix(ln_k)
+    along = curve @ np.atleast_2d(np.cov(samples[:, : len(names)].T))
+    variance = np.sum(along * dense(curve), axis=1)
+    return np.sum(along @ precision * along, axis=1) / np.maximum(variance, 1e-300)

@@ -1,0 +1,59 @@
+"""The figure of D_l against the binned data."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cobaya_pps.arrays import SPECTRA, Array
+from cobaya_pps.likelihoods.base import Measurement
+from cobaya_pps.report.reconstruction import Reconstruction
+from cobaya_pps.report.style import COLOURS
+
+_TICKS = (2, 10, 40, 100, 200, 400, 600, 900, 1500, 2000, 3000, 5000)
+
+
+def bin_spectrum(measurement: Measurement, dl: Array) -> tuple[Array, Array, Array, Array]:
+    """Multipole, data, error and model in bins, each weighted by the inverse variance.
+
+    The errors leave out the small correlations between multipoles.
+    """
+    ell, weights = measurement.ell, 1 / measurement.variance
+    edges = [int(ell[0])]
+    while edges[-1] <= ell[-1]:
+        edges.append(edges[-1] + int(np.clip(0.3 * edges[-1], 1, max(ell[-1] / 22, 10))))
+    if len(edges) > 2 and ell[-1] + 1 - edges[-2] < (edges[-1] - edges[-2]) / 2:
+        del edges[-2]  # A sliver at the end joins its neighbour.
+    starts = np.unique(np.searchsorted(ell, edges[:-1]))
+    total = np.add.reduceat(weights, starts)
+    centre, data, model = (
+        np.add.reduceat(weights * values, starts) / total
+        for values in (ell, measurement.data, dl[measurement.spectrum, ell])
+    )
+    return centre, data, total**-0.5, model
+
+
+def plot_spectra(reconstruction: Reconstruction) -> Figure:
+    """Each measured spectrum with the most probable sample's, above the residuals."""
+    rows = sorted({measurement.spectrum for measurement, _ in reconstruction.fits})
+    figure = Figure(figsize=(6.5, 0.5 + 2.9 * len(rows)), layout="constrained")
+    grid = figure.subplots(2 * len(rows), sharex=True, height_ratios=[3, 1] * len(rows))
+    lmax = max(int(measurement.ell[-1]) for measurement, _ in reconstruction.fits)
+    for row, upper, lower in zip(rows, grid[::2], grid[1::2], strict=True):
+        fits = [fit for fit in reconstruction.fits if fit[0].spectrum == row]
+        ell = np.arange(2, max(measurement.ell[-1] for measurement, _ in fits) + 1)
+        curve = fits[0][1][row, ell]
+        upper.plot(ell, curve, color=COLOURS[0], lw=1.2, label="most probable sample")
+        for number, (measurement, dl) in enumerate(fits):
+            centre, data, error, model = bin_spectrum(measurement, dl)
+            style = {"fmt": "o", "ms": 2.5, "lw": 0.7, "color": "black"}
+            upper.errorbar(centre, data, error, label=None if number else "binned data", **style)
+            lower.errorbar(centre, (data - model) / error, 1, **style)
+        # Noise-dominated bins must not flatten the model.
+        reach, (low, high) = np.ptp(curve), upper.get_ylim()
+        upper.set_ylim(max(low, curve.min() - reach), min(high, curve.max() + reach))
+        upper.set_ylabel(rf"$D_\ell^{{{SPECTRA[row].upper()}}}\ [\mu\mathrm{{K}}^2]$")
+        lower.axhline(0, color=COLOURS[0], lw=0.8)
+        lower.set_ylabel(r"residual$/\sigma$")
+    grid[0].legend(loc="upper left")
+    grid[-1].set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
+    grid[-1].set(xlabel=r"$\ell$", xticks=[x for x in _TICKS if x <= lmax], xlim=(1.2, 1.02 * lmax))
+    return figure

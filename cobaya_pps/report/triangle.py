@@ -1,0 +1,38 @@
+"""GetDist's triangle plots."""
+
+import contextlib
+import io
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+from getdist import plots
+from matplotlib.figure import Figure
+
+from cobaya_pps.components.chain import Chain
+from cobaya_pps.report.parameters import Estimate
+from cobaya_pps.report.style import COLOURS
+from cobaya_pps.report.text import for_figure
+
+
+def plot_triangle(chains: Sequence[Chain], shown: Sequence[Estimate]) -> Figure:
+    """The 68% and 95% contours of the parameters `shown`, with the chains overlaid."""
+    with contextlib.redirect_stdout(io.StringIO()):  # GetDist announces each chain.
+        samples = [chain.to_getdist() for chain in chains]
+    for one in samples:
+        for row in shown:
+            if (parameter := one.paramNames.parWithName(row.name)) is not None:
+                parameter.label = row.label
+    plotter = plots.get_subplot_plotter(width_inch=min(8, 1.5 + 1.2 * len(shown)))
+    plotter.settings.figure_legend_frame = False
+    plotter.settings.axes_fontsize, plotter.settings.axes_labelsize = 10, 13
+    plotter.settings.scaling = False
+    colours = list(COLOURS[: len(chains)])
+    plotter.triangle_plot(
+        samples,
+        [row.name for row in shown],
+        filled=[True] + [False] * (len(chains) - 1),
+        contour_colors=colours,
+        legend_labels=[for_figure(chain.name) for chain in chains],
+    )
+    plt.close(plotter.fig)
+    return plotter.fig

@@ -1,0 +1,18 @@
+# A simulated sky with a bump in P(k), and a spline that finds it. It needs no download.
+theory:
+  cobaya_pps.SplinePPS: {n_knots: 11, k_min: 3.0e-4, k_max: 0.1}
+  cobaya_pps.FastCl: !defaults common/emulator
+likelihood:
+  cobaya_pps.Simulated:
+    experiment: wmap
+    cosmology: {ombh2: 0.023, omch2: 0.12, H0: 70, tau: 0.1, mnu: 0, YHe: 0.24}
+    spectrum:
+      amplitude: 23  # in units of 1e-10
+      n_s: 0.97
+      bump: {amplitude: 0.8, k: 0.004, width: 0.45}
+    seed: 1
+  cobaya_pps.Smoothness: {strength: 0.5}
+params: !defaults common/cosmology
+sampler:
+  cobaya_pps.MCMC: {min_ess: 300}
+output: chains/quickstart
