@@ -6,6 +6,7 @@ rows in the order of `SPECTRA` and the last axis indexed by l from 0. Leading ax
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -24,6 +25,11 @@ def dense(matrix: Matrix) -> Array:
 def apply(matrix: Matrix, vectors: Array) -> Array:
     """Multiply the last axis of `vectors` by `matrix`, whatever the batch axes."""
     if vectors.ndim == 1:
-        return matrix @ vectors
+        return matrix.dot(vectors) if isinstance(matrix, np.ndarray) else matrix @ vectors
     flat = vectors.reshape(-1, vectors.shape[-1])
     return (matrix @ flat.T).T.reshape(*vectors.shape[:-1], matrix.shape[0])
+
+
+def least(values: Array) -> float:
+    """``values.min()``, NaN included, in a third of the time for the short arrays of one step."""
+    return values.item(values.argmin())

@@ -51,7 +51,7 @@ def _is_bad_input(error: Exception) -> bool:
 
 @contextlib.contextmanager
 def _logs_to_stderr() -> Iterator[None]:
-    """Keep standard output for the result. Cobaya, CAMB's Fortran and the workers all write to it."""
+    """Keep standard output for the result. Cobaya, CAMB and the workers all write to it."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)

@@ -22,7 +22,9 @@ def run(args: Namespace) -> Outcome:
     width = max(map(len, result.params))
     for name, value in result.params.items():
         error = f" +- {result.sd[name]:.2g}" if name in result.sampled else ""
-        lines.append(f"{name:{width}}  {value:.6g}{error}{' (at a bound)' * (name in result.at_bound)}")
+        lines.append(
+            f"{name:{width}}  {value:.6g}{error}{' (at a bound)' * (name in result.at_bound)}"
+        )
     if output:
         lines.append(f"Wrote fit.json and fit.covmat under {output}")
     return result.summary(), "\n".join(lines)

@@ -6,7 +6,7 @@ emulate: false
 # and lSampleBoost to what the spectrum needs
 extra_args:
 # The emulator's largest root-mean-square error in chi-squared, over its whole domain
-tolerance: 0.15
+tolerance: 0.14
 # Ranges of sampled parameters to emulate, such as {tau: [0.03, 0.1]}; by default their priors.
 # CAMB itself runs outside them
 domain:

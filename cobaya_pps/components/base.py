@@ -49,6 +49,10 @@ class Component(Theory):
     def set_up(self) -> None:
         """Check the options and build what needs nothing else. Raise ValueError for bad input."""
 
+    def set_cache_size(self, n: int) -> None:
+        # These components take microseconds, less than a search through earlier states.
+        super().set_cache_size(1)
+
     def get_version(self) -> dict[str, str]:
         return {"cobaya_pps": __version__, "options": json.dumps(self._options)}
 

@@ -36,7 +36,9 @@ class CambInputs:
         varying = sorted((name for name in names if drivers(model, [name])), key=camb_name)
         constant = [name for name in names if name not in varying]
         values = input_values(model, constant, prior_box(model).mean(axis=1)).tolist()
-        return cls({**settings, **dict(zip(map(camb_name, constant), values, strict=True))}, varying)
+        return cls(
+            {**settings, **dict(zip(map(camb_name, constant), values, strict=True))}, varying
+        )
 
     @property
     def names(self) -> list[str]:

@@ -1,7 +1,7 @@
 """The slow half of `FastCl`: all that depends on the cosmology alone."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import camb
@@ -60,7 +60,9 @@ class Cosmology(HelperTheory):
         return str(CAMB.get_bibtex())
 
     def get_can_support_params(self) -> set[str]:
-        models = {key: self._settings.get(key) for key in ("dark_energy_model", "recombination_model")}
+        models = {
+            key: self._settings.get(key) for key in ("dark_energy_model", "recombination_model")
+        }
         return _with_renames(camb.get_valid_numerical_params(transfer_only=True, **models))
 
     def get_can_provide_params(self) -> set[str]:
@@ -95,6 +97,7 @@ class Cosmology(HelperTheory):
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
         cosmology = np.array([params[name] for name in self.inputs.varying])
+        values: Mapping[str, float]
         try:
             if self._wants_background:
                 state["background"], values = boltzmann.background(self.inputs.args(cosmology))

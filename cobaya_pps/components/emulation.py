@@ -44,7 +44,9 @@ def emulate(
         while True:
             log.info("Preparing the emulator for %s.", domain.describe())
             measure = Chi2Measure(problem)
-            result = train(exact, domain, measure, options.tolerance, derived, _cache(options.cache))
+            result = train(
+                exact, domain, measure, options.tolerance, derived, _cache(options.cache)
+            )
             if result.response is not None:
                 log.info(
                     "The emulator passed with an error of %.3f in chi-squared "

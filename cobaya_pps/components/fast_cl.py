@@ -63,8 +63,8 @@ class FastCl(Component):
             if name in _LENSED:
                 raise LoggedError(
                     self.log,
-                    f"A likelihood asks for lensed spectra (`{name}`), and FastCl has only unlensed "
-                    f"ones. Set `lensed: false` if the likelihood allows it, or {_USE_CAMB}.",
+                    f"A likelihood asks for lensed spectra (`{name}`), and FastCl has only "
+                    f"unlensed ones. Set `lensed: false` if it allows that, or {_USE_CAMB}.",
                 )
             if name != "unlensed_Cl":
                 raise LoggedError(self.log, f"FastCl does not compute `{name}`: {_USE_CAMB}.")

@@ -22,6 +22,8 @@ class MCMC(CobayaMCMC):
 
     min_ess: float
     blocking: Any
+    covmat: Any
+    Rminus1_stop: float
 
     _at_resume_prefer_new = (*CobayaMCMC._at_resume_prefer_new, "min_ess")
 

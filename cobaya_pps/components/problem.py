@@ -20,9 +20,7 @@ def own_problem(model: Model, inputs: CambInputs, response: Response) -> Problem
     """The posterior of `model` without other packages' likelihoods. It never runs the model."""
     theory = spectrum_theory(model)
     spectrum = theory.spectrum(model)
-    parameters = ModelParameters(
-        model, theory.inputs, spectrum, inputs.varying, inputs.coordinates
-    )
+    parameters = ModelParameters(model, theory.inputs, spectrum, inputs.varying, inputs.coordinates)
     cores = [component.core for component in find_all(model, CmbComponent)]
     terms = priors.prior_terms(model, parameters)
     problem = Problem(parameters, spectrum, response, Joint(cores) if cores else None, priors=terms)

@@ -68,7 +68,9 @@ def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates
         def distance(fractions: Array) -> Array:
             x[free] = low + fractions * (high - low)
             cosmology = input_values(model, inputs, x)
-            offset = np.array(coordinates.of(coordinates.physical(cosmology))) - coordinates.standard
+            offset = (
+                np.array(coordinates.of(coordinates.physical(cosmology))) - coordinates.standard
+            )
             scaled = np.nan_to_num(offset / np.diff(coordinates.limits)[:, 0], posinf=9, neginf=-9)
             return np.append(scaled, 1e-3 * (x[free] - middle) / (high - low))
 

@@ -7,7 +7,6 @@ import numpy as np
 from cobaya_pps import checks
 from cobaya_pps.components.cmb import CmbComponent
 from cobaya_pps.components.spectrum_theory import check_plausible
-from cobaya_pps.components.stock_camb import K_BOOST
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response import sampling
@@ -55,7 +54,11 @@ class Simulated(CmbComponent):
         self.true_cosmology = {k: v for k, v in _COSMOLOGY.items() if k not in replaced} | given
 
         lmax = int(experiment.lmax)
-        args = {K_BOOST: sampling.k_boost(self.truth.resolution, lmax), **self.true_cosmology}
+        args = {
+            sampling.K_BOOST: sampling.k_boost(self.truth.resolution, lmax)
+        } | self.true_cosmology
         dl = stock_spectra(args, self.truth.template, self.truth.params, lmax, self.lensed)
-        self.mpi_info("These data are SIMULATED (%s).", f"seed {self.seed}" if scatter else "no scatter")
+        self.mpi_info(
+            "These data are SIMULATED (%s).", f"seed {self.seed}" if scatter else "no scatter"
+        )
         return experiment.observe(dl, len(wanted) > 1, rng if scatter else None)

@@ -7,9 +7,8 @@ from cobaya.theories.camb import CAMB
 
 from cobaya_pps.components.base import find_all
 from cobaya_pps.response import sampling
+from cobaya_pps.response.sampling import K_BOOST
 from cobaya_pps.spectrum.base import Spectrum
-
-K_BOOST = "Accuracy.IntkAccuracyBoost"
 
 
 def prepare(model: Model, spectrum: Spectrum, log: logging.Logger) -> None:

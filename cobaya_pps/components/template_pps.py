@@ -29,7 +29,11 @@ class TemplatePPS(SpectrumTheory):
         scale, amplitude = Scale(options["quantity"], options["unit"]), POWER_LAW[0]
         checks.number("k_pivot", options["k_pivot"], above=0)
         check_plausible("amplitude", *amplitude.read("amplitude", options["amplitude"]), scale)
-        starts = {"amplitude": scale.parameter(TYPICAL_POWER / scale.unit), "n_s": 0.97, "running": 0}
+        starts = {
+            "amplitude": scale.parameter(TYPICAL_POWER / scale.unit),
+            "n_s": 0.97,
+            "running": 0,
+        }
         params = {}
         for parameter, (low, high) in read_options(options, scale)[1].items():
             latex, step = parameter.latex, parameter.spread / 10

@@ -103,11 +103,14 @@ def verify(
         _models.clear()
     accepted = np.isfinite([point["logpost"] for point in found])
     if accepted.sum() < 2:
-        raise ValueError(f"Stock CAMB gave a zero posterior at {len(rows)} samples of {chain.root}.")
+        raise ValueError(
+            f"Stock CAMB gave a zero posterior at {len(rows)} samples of {chain.root}."
+        )
     rows, found = rows[accepted], [point for point, ok in zip(found, accepted, strict=True) if ok]
     derived_error = {}
-    for name in chain.params[len(chain.sampled) :]:
-        if (width := chain[name].std()) > 0:
+    for name, ess in chain.effective_samples().items():
+        if name not in chain.sampled and np.isfinite(ess):
+            width = chain[name].std()
             exact = np.array([point["derived"][name] for point in found])
             derived_error[name] = float(np.abs(chain[name][rows] - exact).max() / width)
     result = Verification(

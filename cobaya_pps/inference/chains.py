@@ -7,6 +7,9 @@ from scipy import fft
 
 from cobaya_pps.arrays import Array
 
+# Chain files keep 8 digits, so a constant differs this much between stored rows and new ones.
+_ROUNDING = 2e-7
+
 
 def effective_samples(chains: Sequence[Array], weights: Sequence[Array]) -> Array:
     """For each column, how many independent samples would give its mean as well as `chains` do.
@@ -24,11 +27,13 @@ def effective_samples(chains: Sequence[Array], weights: Sequence[Array]) -> Arra
     result = np.full(chains[0].shape[1], np.inf)
     for j in range(len(result)):
         columns = [rows[:, j] for rows in chains]
-        if not np.ptp(np.concatenate(columns)) > 0:
+        if not np.ptp(np.concatenate(columns)) > _ROUNDING * abs(columns[0][0]):
             continue
         mean = sum(w @ x for x, w in zip(columns, weights, strict=True)) / total
         variance = sum(w @ (x - mean) ** 2 for x, w in zip(columns, weights, strict=True)) / total
-        scatter = sum(_variance_of_sum(w * (x - mean)) for x, w in zip(columns, weights, strict=True))
+        scatter = sum(
+            _variance_of_sum(w * (x - mean)) for x, w in zip(columns, weights, strict=True)
+        )
         result[j] = variance * total**2 / scatter
     return result
 

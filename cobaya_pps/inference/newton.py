@@ -57,7 +57,9 @@ def minimise(problem: Problem, tolerance: float = 1e-6, max_iterations: int = 30
     x = np.clip(parameters.start, parameters.lower, parameters.upper)
     value = problem.objective(x)
     if not np.isfinite(value):
-        where = ", ".join(f"{n} = {v:.4g}" for n, v in list(zip(parameters.names, x, strict=True))[:12])
+        where = ", ".join(
+            f"{n} = {v:.4g}" for n, v in list(zip(parameters.names, x, strict=True))[:12]
+        )
         raise ValueError(
             f"The posterior is zero where the fit starts ({where}). "
             "Give these parameters a `ref` at which the model is valid."

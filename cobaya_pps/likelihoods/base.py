@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -52,8 +53,8 @@ class Joint(CmbLikelihood):
         self.lmax = max(part.lmax for part in parts)
 
     def chi2(self, dl: Array) -> Array:
-        total = self.parts[0].chi2(dl)
-        for part in self.parts[1:]:
+        total: Any = 0.0
+        for part in self.parts:
             total = total + part.chi2(dl)
         return total
 
@@ -71,7 +72,7 @@ class Joint(CmbLikelihood):
 
 
 def as_index(ell: Array) -> slice | Array:
-    """An index for the ascending multipoles `ell`: a slice, which copies nothing, if one will do."""
+    """An index for the ascending multipoles `ell`: if possible a slice, which copies nothing."""
     return slice(int(ell[0]), int(ell[-1]) + 1) if ell[-1] - ell[0] == len(ell) - 1 else ell
 
 

@@ -7,9 +7,9 @@ As published it has no determinant, so it is not normalised and favours a high a
 """
 
 import numpy as np
-from scipy.linalg.blas import dsbmv
+from scipy.linalg import toeplitz
 
-from cobaya_pps.arrays import EE, TE, TT, Array
+from cobaya_pps.arrays import EE, TE, TT, Array, least
 from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement, as_index, with_invalid
 
 
@@ -28,51 +28,53 @@ class WmapTE(CmbLikelihood):
         off_diagonal: Array | None = None,
     ) -> None:
         self.ell, self.data, self.noise_tt, self.noise_ee = ell, data, noise_tt, noise_ee
-        self.lmax, self._index = int(ell[-1]), as_index(ell)
-        self._modes = (2 * ell + 1) * 0.85**2 / 1.14
-        matrix = np.eye(len(ell)) + (0 if off_diagonal is None else off_diagonal)
-        # With the modes folded in, the matrix acts on (D_TE - d) / sqrt(V modes).
-        self._matrix = matrix * np.sqrt(np.outer(self._modes, self._modes))
-        rows, columns = np.nonzero(matrix)
-        self._width = int((rows - columns).max())
-        self._bands = np.asfortranarray(
-            [np.pad(np.diagonal(self._matrix, -i), (0, i)) for i in range(self._width + 1)]
-        )
+        self.lmax = int(ell[-1])
+        self._tt, self._te, self._ee = ((..., row, as_index(ell)) for row in (TT, TE, EE))
+        self._per_mode = 1.14 / ((2 * ell + 1) * 0.85**2)
+        self._matrix = np.eye(len(ell)) + (0 if off_diagonal is None else off_diagonal)
+        # WMAP's own R depends on |l - l'| alone and ends at 12. The sum is then a few lags of an
+        # autocorrelation, ten times quicker than the product with the matrix.
+        self._lag_weights: Array | None = None
+        if np.array_equal(self._matrix, toeplitz(self._matrix[0])):
+            self._lag_weights = 2 * np.trim_zeros(self._matrix[0], "b")
+            self._lag_weights[0] = 1
+            self._padding = np.zeros(len(self._lag_weights) - 1)
 
     def chi2(self, dl: Array) -> Array:
-        spread = self._spread(dl)
-        if not spread.min() > 0:
-            return with_invalid(self, dl, spread.min(axis=-1) > 0)
-        u = dl[..., TE, self._index] - self.data
-        u /= np.sqrt(spread)
-        if u.ndim == 1:
-            return u.dot(dsbmv(self._width, 1.0, self._bands, u, lower=1))
+        variance, te = self._variance(dl)
+        if not least(variance) > 0:
+            return with_invalid(self, dl, variance.min(axis=-1) > 0)
+        u = te - self.data
+        u /= np.sqrt(variance, variance)
+        if u.ndim == 1 and self._lag_weights is not None:
+            return np.correlate(np.concatenate((u, self._padding)), u).dot(self._lag_weights)
         return np.vecdot(u @ self._matrix, u)
 
     def gradient(self, dl: Array) -> Array:
-        spread, te = self._spread(dl), dl[..., TE, self._index]
-        u = (te - self.data) / np.sqrt(spread)
+        variance, te = self._variance(dl)
+        u = (te - self.data) / np.sqrt(variance)
         weighted = u @ self._matrix
-        by_spread = -weighted * u / spread
+        by_product = -weighted * u / variance * self._per_mode
         result = np.zeros_like(dl)
-        result[..., TT, self._index] = by_spread * (dl[..., EE, self._index] + self.noise_ee)
-        result[..., EE, self._index] = by_spread * (dl[..., TT, self._index] + self.noise_tt)
-        result[..., TE, self._index] = 2 * (weighted / np.sqrt(spread) + by_spread * te)
+        result[self._tt] = by_product * (dl[self._ee] + self.noise_ee)
+        result[self._ee] = by_product * (dl[self._tt] + self.noise_tt)
+        result[self._te] = 2 * (weighted / np.sqrt(variance) + by_product * te)
         return result
 
     def curvature(self, dl: Array, changes: Array) -> Array:
-        root = np.sqrt(self._spread(dl))
+        sigma = np.sqrt(self._variance(dl)[0])
         result = np.zeros_like(changes)
-        result[..., TE, self._index] = (changes[..., TE, self._index] / root) @ self._matrix / root
+        result[self._te] = (changes[self._te] / sigma) @ self._matrix / sigma
         return result
 
     def measurements(self, dl: Array) -> list[Measurement]:
-        return [Measurement(TE, self.ell, self.data, self._spread(dl) / self._modes)]
+        return [Measurement(TE, self.ell, self.data, self._variance(dl)[0])]
 
-    def _spread(self, dl: Array) -> Array:
-        """V times the number of modes."""
-        te = dl[..., TE, self._index]
-        spread = dl[..., TT, self._index] + self.noise_tt
-        spread *= dl[..., EE, self._index] + self.noise_ee
-        spread += te * te
-        return spread
+    def _variance(self, dl: Array) -> tuple[Array, Array]:
+        """V, and the model's TE."""
+        te = dl[self._te]
+        variance = dl[self._tt] + self.noise_tt
+        variance *= dl[self._ee] + self.noise_ee
+        variance += te * te
+        variance *= self._per_mode
+        return variance, te

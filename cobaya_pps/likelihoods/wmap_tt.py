@@ -8,7 +8,7 @@ model. The curvature F has 1/V on its diagonal and r/sqrt(V V') + e/(V V') off i
 
 import numpy as np
 
-from cobaya_pps.arrays import TT, Array
+from cobaya_pps.arrays import TT, Array, least
 from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement, as_index, with_invalid
 
 _SHARES = np.array([2 / 3, 1 / 3])
@@ -40,15 +40,16 @@ class WmapTT(CmbLikelihood):
         off_diagonal: tuple[Array, Array] | None = None,
     ) -> None:
         self.ell, self.data, self.noise, self._off_diagonal = ell, data, noise, off_diagonal
-        self.lmax, self._index, self._total = int(ell[-1]), as_index(ell), data + noise
+        self.lmax, self._tt, self._total = int(ell[-1]), (..., TT, as_index(ell)), data + noise
         self._weight = (2 * ell + 1) * sky_fraction**2 / 2  # t^2 / V
         self._log_weight, self._linear_weight = _SHARES[:, None] * self._weight
+        self._ones = np.ones(len(ell))  # NumPy subtracts an array sooner than a number.
         # A short range scatters too much for a limit of twice its length.
         self._limit = max(2 * (len(ell) + 1), len(ell) + 100)
 
     def chi2(self, dl: Array) -> Array:
-        model = dl[..., TT, self._index] + self.noise
-        if not model.min() > 0:
+        model = dl[self._tt] + self.noise
+        if not least(model) > 0:
             return with_invalid(self, dl, model.min(axis=-1) > 0)
         ratio = self._total / model
         if self._off_diagonal is None:
@@ -57,7 +58,7 @@ class WmapTT(CmbLikelihood):
         return diagonal + extra
 
     def gradient(self, dl: Array) -> Array:
-        model = dl[..., TT, self._index] + self.noise
+        model = dl[self._tt] + self.noise
         ratio = self._total / model
         root = np.sqrt(self._weight)
         # u holds a and b over sqrt(V); v holds them over V.
@@ -71,25 +72,25 @@ class WmapTT(CmbLikelihood):
             used = self._coupled(model, ratio)[2][..., None, None]
             slopes += used * (du * (u @ r) + dv * ((inverse_sigma * u) @ e))
         result = np.zeros_like(dl)
-        result[..., TT, self._index] = 2 * _SHARES @ slopes
+        result[self._tt] = 2 * _SHARES @ slopes
         return result
 
     def curvature(self, dl: Array, changes: Array) -> Array:
-        model = dl[TT, self._index] + self.noise
+        model = dl[self._tt] + self.noise
         inverse_sigma = np.sqrt(self._weight) / model
-        scaled = inverse_sigma * changes[..., TT, self._index]
+        scaled = inverse_sigma * changes[self._tt]
         if self._off_diagonal is not None and self._coupled(model, self._total / model)[2]:
             scaled = scaled @ self._scaled_curvature(model)
         result = np.zeros_like(changes)
-        result[..., TT, self._index] = inverse_sigma * scaled
+        result[self._tt] = inverse_sigma * scaled
         return result
 
     def measurements(self, dl: Array) -> list[Measurement]:
-        model = dl[TT, self._index] + self.noise
+        model = dl[self._tt] + self.noise
         return [Measurement(TT, self.ell, self.data, model**2 / self._weight)]
 
     def _diagonal(self, ratio: Array) -> Array:
-        log, linear = np.log(ratio), ratio - 1
+        log, linear = np.log(ratio), ratio - self._ones
         log *= log
         linear *= linear
         return log.dot(self._log_weight) + linear.dot(self._linear_weight)

@@ -150,10 +150,14 @@ def _figures(
         names = {row.name for row in shown}
         having = [one.chain for one in found if names & {row.name for row in one.estimates}]
         figures["triangle"] = partial(plot_triangle, having, shown)
-    own = [r for r in first.estimates if r.name in first.chain.sampled and r.name.startswith("pps_")]
+    own = [
+        r for r in first.estimates if r.name in first.chain.sampled and r.name.startswith("pps_")
+    ]
     if own:
         # pps_1 of one model is not pps_1 of another, so only chains of one spectrum go together.
-        alike = [chain for chain in chains if _spectrum_options(chain) == _spectrum_options(chains[0])]
+        alike = [
+            chain for chain in chains if _spectrum_options(chain) == _spectrum_options(chains[0])
+        ]
         picks = np.unique(np.linspace(0, len(own) - 1, _MOST_IN_TRIANGLE).round().astype(int))
         figures["triangle_pps"] = partial(plot_triangle, alike, [own[i] for i in picks])
     return figures
@@ -166,7 +170,9 @@ def _main_parameters(first: ChainReport, params: Sequence[str] | None) -> list[E
         shown = [rows[name] for name in wanted if name in rows and not name.startswith("pps_")]
         return shown[:_MOST_IN_TRIANGLE]
     if unknown := [name for name in params if name not in rows]:
-        raise ValueError(f"`{unknown[0]}` does not vary in {first.chain.root}. See its parameters table.")
+        raise ValueError(
+            f"`{unknown[0]}` does not vary in {first.chain.root}. See its parameters table."
+        )
     if len(params) > _MOST_CHOSEN:
         raise ValueError(f"A triangle plot takes at most {_MOST_CHOSEN} parameters.")
     return [rows[name] for name in dict.fromkeys(params)]

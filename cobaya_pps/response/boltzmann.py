@@ -45,8 +45,11 @@ def _rejections() -> Iterator[None]:
 
 def make_params(args: Mapping[str, Any]) -> Any:
     """``CAMBparams`` for the keyword arguments of ``camb.set_params``."""
-    with _rejections():
-        params = camb.set_params(**args)
+    try:
+        with _rejections():
+            params = camb.set_params(**args)
+    except (AttributeError, TypeError) as error:
+        raise ValueError(f"CAMB cannot take the arguments {dict(args)}: {error}") from error
     params.Want_cl_2D_array = False
     return params
 

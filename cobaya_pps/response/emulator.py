@@ -47,7 +47,9 @@ class EmulatedResponse:
         self._h0_range = (1.01 * low, 0.99 * high) if _solves_for_h0(exact) else None
         self._rejected = None if runs.succeeded.all() else ~runs.succeeded
         physical = table.coordinates.physical
-        self._visited = np.array([table.polynomials.position(physical(c)) for c in runs.cosmologies])
+        self._visited = np.array(
+            [table.polynomials.position(physical(c)) for c in runs.cosmologies]
+        )
 
     def at(self, cosmology: Array) -> Kernel:
         if (kernel := self._emulate(cosmology)) is not None:
@@ -141,12 +143,15 @@ def _affordable_sizes(exact: ExactResponse) -> list[int]:
         )
     run_bytes = 8 * 3 * len(exact.grid.ell) * exact.basis.size
     least, most = min(4 * count**2, 128), 16 * count**2 + 16
-    sizes = [n for n in _SIZES if least <= n <= 2 * most and (n + HELD_OUT) * run_bytes <= MAX_BYTES]
+    sizes = [
+        n for n in _SIZES if least <= n <= 2 * most and (n + HELD_OUT) * run_bytes <= MAX_BYTES
+    ]
     if not sizes or sizes[-1] < min(most / 2, 256):
         raise ValueError(
             f"The spectrum is too fine to emulate: {exact.basis.size} nodes at "
-            f"{len(exact.grid.ell)} multipoles take {run_bytes / 2**20:.0f} MB a run, and the limit "
-            f"for all runs is {MAX_BYTES // 2**20} MB. Set `emulate: false`, or use fewer nodes."
+            f"{len(exact.grid.ell)} multipoles take {run_bytes / 2**20:.0f} MB a run, and the "
+            f"limit for all runs is {MAX_BYTES // 2**20} MB. Set `emulate: false`, or use fewer "
+            "nodes."
         )
     return sizes
 

@@ -13,8 +13,8 @@ from cobaya_pps.spectrum.basis import Basis
 
 MAX_MULTIPOLE = 5000
 
-# Steps for differences: far above CAMB's numerical noise, and well inside a posterior.
-_STEPS = {"thetastar": 5e-6, "cosmomc_theta": 5e-6, "tau": 2e-3, "H0": 0.3, "mnu": 0.01}
+# Steps for differences: far above CAMB's numerical noise, and short enough to be linear.
+_STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02}
 
 
 class ExactResponse:
@@ -42,9 +42,13 @@ class ExactResponse:
         boost = sampling.given_l_boost(self.args)
         if not sampling.resolves(boost, basis.resolution, lmax):
             raise ValueError(
-                f"`lSampleBoost: {boost}` samples too few multipoles for this spectrum. "
+                f"`lSampleBoost: {boost:g}` samples too few multipoles for this spectrum. "
                 f"Leave it out, or set it to {needed}."
             )
+        if boost < sampling.EVERY_L:
+            # CAMB's sum over k is noisy from one l to the next, by 3e-4, and interpolation would
+            # spread each error over its neighbours. This removes it for a tenth more time.
+            self.args.setdefault(sampling.K_BOOST, 2)
         self.grid = MultipoleGrid(sampling.multipoles(boost, lmax))
         self._last: tuple[bytes, Kernel] | None = None
 
@@ -81,7 +85,7 @@ class ExactResponse:
     def slopes(self, cosmology: Array, nodes: Array) -> Array:
         result = np.empty((len(self.names), 3, self.grid.lmax + 1))
         for i, (name, value) in enumerate(zip(self.names, cosmology, strict=True)):
-            step = _STEPS.get(name, 0.005 * abs(value) or 0.01)
+            step = _STEPS.get(name, 0.015 * abs(value) or 0.01)
             ends = [self._shifted(cosmology, i, shift) for shift in (-step, step)]
             (low, below), (high, above) = ends
             if low == high:

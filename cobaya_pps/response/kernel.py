@@ -10,6 +10,8 @@ from scipy.interpolate import BSpline, make_interp_spline
 from cobaya_pps.arrays import Array, apply
 
 _DEGREE = 5
+# With few nodes, a kernel that is used again and again is quicker written out at every multipole.
+_USES_TO_EXPAND, _NODES_TO_EXPAND = 4, 20
 
 
 class CosmologyError(ValueError):
@@ -53,9 +55,16 @@ class Kernel:
 
     def __init__(self, grid: MultipoleGrid, matrix: Array, derived: Mapping[str, float]) -> None:
         self.grid, self.matrix, self.derived = grid, matrix, derived
+        self._uses = 0
+        self._expanded: Array | None = None
 
     def spectra(self, nodes: Array) -> Array:
         """``dl`` for `nodes` of shape ``(..., n_nodes)``."""
+        if self._expanded is not None and nodes.ndim == 1:
+            return nodes.dot(self._expanded).reshape(3, -1)
+        self._uses += 1
+        if self._uses == _USES_TO_EXPAND and self.matrix.shape[1] <= _NODES_TO_EXPAND:
+            self._expanded = np.ascontiguousarray((self.grid.expansion @ self.matrix).T)
         flat = apply(self.grid.expansion, apply(self.matrix, nodes))
         return flat.reshape(*nodes.shape[:-1], 3, -1)
 

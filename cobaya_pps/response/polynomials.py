@@ -13,7 +13,8 @@ from cobaya_pps.response.domain import Domain
 _DECAY = 0.2  # Each further degree is this much smaller, on an axis that spans its limits.
 _SMALLEST = 5e-6
 _MAX_TERMS = 1000
-_WIGGLE_DEGREE, _WIGGLE_SIZE = 16, 3e-4
+_MAX_DEGREE = 16
+_WIGGLES_PER_PHASE, _WIGGLE_SIZE = 10, 3e-4
 
 
 class Polynomials:
@@ -36,11 +37,10 @@ class Polynomials:
 
         corners = domain.cosmologies(np.array(list(itertools.product((-1, 1), repeat=count))))
         phases = [_reionisation_phase(coordinates.physical(corner)) for corner in corners]
-        span = max(phases) - min(phases)
-        if span > 0.05:
-            partners = [(np.zeros(count, int), 1), *((row, 1 / 3) for row in np.eye(count, dtype=int))]
-            for degree, (partner, size) in itertools.product(range(3, _WIGGLE_DEGREE + 1), partners):
-                terms.append(((*partner, degree), size * _WIGGLE_SIZE))
+        highest = min(int(2 + _WIGGLES_PER_PHASE * (max(phases) - min(phases))), _MAX_DEGREE)
+        for degree in range(3, highest + 1):
+            terms.append(((*[0] * count, degree), _WIGGLE_SIZE))
+            terms += [((*row, degree), _WIGGLE_SIZE / 3) for row in np.eye(count, dtype=int)]
         low, high = np.append(domain.low, min(phases)), np.append(domain.high, max(phases) + 1e-9)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
 
@@ -77,7 +77,7 @@ def _leading_terms(decays: Array) -> list[tuple[tuple[int, ...], float]]:
         terms = [
             ((*degrees, degree), size * decay**degree)
             for degrees, size in terms
-            for degree in range(_WIGGLE_DEGREE + 1)
+            for degree in range(_MAX_DEGREE + 1)
             if size * decay**degree >= _SMALLEST
         ]
         terms = sorted(terms, key=lambda term: -term[1])[:_MAX_TERMS]

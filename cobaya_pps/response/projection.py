@@ -34,7 +34,9 @@ def _averaged(basis: Basis, q: Array) -> Matrix:
     resolution = basis.resolution
     joints = [basis.functions.edges] + [
         np.arange(start, end, width)
-        for start, end, width in zip(resolution.start, resolution.end, resolution.width, strict=True)
+        for start, end, width in zip(
+            resolution.start, resolution.end, resolution.width, strict=True
+        )
         if end - start > 10 * width > 0
     ]
     cuts = np.union1d(q, np.clip(np.exp(np.concatenate(joints)), q[0], q[-1]))

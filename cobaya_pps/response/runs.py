@@ -90,9 +90,7 @@ class RunStore:
     def _design(self, total: int) -> Array:
         """Sobol points: uniform to test on; to train on, drawn part way towards the faces."""
         dimensions = len(self._domain.low)
-        test, train = (
-            2 * qmc.Sobol(dimensions, rng=seed).random_base2(11) - 1 for seed in (1, 2)
-        )
+        test, train = (2 * qmc.Sobol(dimensions, rng=seed).random_base2(11) - 1 for seed in (1, 2))
         train = (train + np.sin(np.pi / 2 * train)) / 2
         return self._domain.cosmologies(np.vstack([test[:HELD_OUT], train])[:total])
 

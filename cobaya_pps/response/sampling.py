@@ -10,10 +10,13 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.spectrum.resolution import Resolution
 
 DISTANCE = 14_000.0
-"""The comoving distance to last scattering in Mpc, roughly: wavenumber k appears at l = k times it."""
+"""The comoving distance to last scattering in Mpc, roughly: k appears at l = k times it."""
 
 EVERY_L = 50
 """The ``lSampleBoost`` from which CAMB computes every multipole."""
+
+K_BOOST = "Accuracy.IntkAccuracyBoost"
+"""The setting that samples k more finely."""
 
 _BOOSTS = (1, 2, 3, 4, 6, 8)
 # The step in ln l may be this many feature widths. Against every l, a feature of 20% is then
@@ -65,7 +68,9 @@ def k_boost(resolution: Resolution, lmax: int) -> int:
 
     CAMB steps by 0.055 in ln k on large scales, and by at most 1.9/`DISTANCE` in k elsewhere.
     """
-    seen = (resolution.end > np.log(1 / DISTANCE)) & (resolution.start < np.log(2 * lmax / DISTANCE))
+    seen = (resolution.end > np.log(1 / DISTANCE)) & (
+        resolution.start < np.log(2 * lmax / DISTANCE)
+    )
     step = np.minimum(0.055, 1.9 / DISTANCE / np.exp(resolution.start[seen]))
     ratio = step / np.maximum(resolution.width[seen], 1e-9)
     return int(np.clip(np.ceil(ratio.max(initial=0)), 1, 5))

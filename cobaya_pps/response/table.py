@@ -43,7 +43,7 @@ class Table:
         self._weights = components @ regression.T
 
         values = runs.derived[:, [derived_names().index(name) for name in derived]]
-        self._logarithmic = (values > 0).all(axis=0)
+        self._logarithmic = [bool(column.min() > 0) for column in values.T]
         values[:, self._logarithmic] = np.log(values[:, self._logarithmic])
         self._mean = values.mean(axis=0)
         smooth = polynomials.regression(positions, _DERIVED_NOISE, polynomials.n_smooth)

@@ -67,7 +67,15 @@ class Bump:
     name = "bump"
     parameters: tuple[Parameter, ...] = (
         Parameter("bump_amplitude", "amplitude", r"A_\mathrm{bump}", spread=0.3),
-        Parameter("bump_lnk", "k", r"\ln k_\mathrm{bump}", spread=0.3, above=0, logarithmic=True, scanned=True),
+        Parameter(
+            "bump_lnk",
+            "k",
+            r"\ln k_\mathrm{bump}",
+            spread=0.3,
+            above=0,
+            logarithmic=True,
+            scanned=True,
+        ),
         Parameter("bump_width", "width", r"w_\mathrm{bump}", spread=0.1, above=0),
     )
 

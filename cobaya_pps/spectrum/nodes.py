@@ -51,6 +51,7 @@ class NodeSpectrum(Spectrum):
             resolution |= fiducial.resolution
         # Where P is linear in the nodes' own values, the curve is the basis.
         self._points: Array | None = None
+        self._nodes: Callable[[Array], Array]
         direct = not self.scale.logarithmic or curve.size == 1 or curve.degree_for_exp() == 0
         if direct and (self._held or curve.size == 1):
             self.basis = Basis(curve, resolution, fiducial)

@@ -1,6 +1,7 @@
 """How a parameter stands for a value of P."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,13 +20,13 @@ class Scale:
         checks.choice("quantity", self.quantity, ("lnP", "P"))
         checks.number("unit", self.unit, above=0)
 
-    @property
+    @cached_property
     def logarithmic(self) -> bool:
         return self.quantity == "lnP"
 
     def power(self, y: Array) -> Array:
         """P for parameter values `y`."""
-        return self.unit * (np.exp(y) if self.logarithmic else y)
+        return (np.exp(y) if self.logarithmic else y) * self.unit
 
     def parameter(self, ratio: float) -> float:
         """y for a value of P/unit."""

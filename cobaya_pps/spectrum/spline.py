@@ -4,7 +4,7 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import Array, least
 from cobaya_pps.spectrum.penalty import Penalty
 from cobaya_pps.spectrum.resolution import Resolution
 
@@ -76,7 +76,7 @@ class Spline:
     def is_positive(self, y: Array) -> bool:
         """Whether the spline through `y` is above zero everywhere, exactly."""
         # A cubic lies within the range of its Bernstein coefficients.
-        if self._hull.dot(y).min() > 0:
+        if least(self._hull.dot(y)) > 0:
             return True
         return bool(y.min() > 0 and (self.troughs(y) @ y).min(initial=np.inf) > 0)
 

@@ -36,7 +36,9 @@ def read_options(
     for feature in features:
         where = prefix + feature.name
         block = checks.mapping(where, options[feature.name], [p.option for p in feature.parameters])
-        ranges |= {p: p.read(f"{where}.{p.option}", block.get(p.option)) for p in feature.parameters}
+        ranges |= {
+            p: p.read(f"{where}.{p.option}", block.get(p.option)) for p in feature.parameters
+        }
     return features, ranges
 
 
@@ -65,9 +67,9 @@ class Template(Spectrum):
             resolution |= feature.resolution(ranges[own])
         if _DEGREE * np.sum((resolution.end - resolution.start) / resolution.width) > MAX_NODES:
             raise ValueError(
-                f"A feature as narrow as {resolution.width.min():g} in ln k, anywhere in its range, "
-                f"needs more than the limit of {MAX_NODES} nodes. Raise its least `width`, or "
-                "narrow its range of `k`."
+                f"A feature as narrow as {resolution.width.min():g} in ln k, anywhere in its "
+                f"range, needs more than the limit of {MAX_NODES} nodes. Raise its least `width`, "
+                "or narrow its range of `k`."
             )
         joints = np.concatenate([CMB_RANGE, resolution.start, resolution.end])
         elements = Elements.covering(np.unique(np.clip(joints, *CMB_RANGE)), _DEGREE, resolution)

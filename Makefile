@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint benchmarks
+
+demo: $(VENV)/.installed-base
+	$(BIN)/cobaya-run input_yaml/quickstart.yaml --output demo/quickstart --force
+	$(BIN)/cobaya-pps report demo/quickstart --force
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmarks: $(VENV)/.installed-dev
+	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/chain.py
+	$(BIN)/python benchmarks/examples.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The stem names the extra of setup.cfg to install; `base` is none.
+.PRECIOUS: $(VENV)/.installed-%
+$(VENV)/.installed-%: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	touch $@

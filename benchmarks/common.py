@@ -1,0 +1,87 @@
+"""What the benchmarks share: running a command, timing a step, and judging a target."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+from cobaya.model import Model
+
+INPUTS = Path(__file__).resolve().parents[1] / "input_yaml"
+START = {"ombh2": 0.023, "omegamh2": 0.148, "theta": 1.046, "Z": 0.75}
+
+_missed: list[str] = []
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Seconds of wall clock and of CPU, and the peak memory of all processes together in GB."""
+
+    wall: float
+    cpu: float
+    memory: float
+    output: str
+
+
+def run(command: str, *args: object, cache: Path) -> Cost:
+    """Run one of this environment's commands, with `cache` as the emulator's folder."""
+    line = [str(Path(sys.executable).with_name(command)), *map(str, args)]
+    environment = {**os.environ, "COBAYA_PPS_CACHE": str(cache)}
+    log, errors = cache.with_suffix(".out"), cache.with_suffix(".err")
+    before, start, memory = _children_cpu(), time.perf_counter(), 0
+    with log.open("w") as out, errors.open("w") as err:
+        process = psutil.Popen(line, stdout=out, stderr=err, env=environment)
+        while process.poll() is None:
+            try:
+                family = [process, *process.children(recursive=True)]
+                memory = max(memory, sum(member.memory_info().rss for member in family))
+            except psutil.NoSuchProcess:
+                pass
+            time.sleep(0.05)
+    if process.returncode:
+        print(log.read_text(), errors.read_text())
+        raise subprocess.CalledProcessError(process.returncode, line)
+    return Cost(
+        time.perf_counter() - start, _children_cpu() - before, memory / 1e9, log.read_text()
+    )
+
+
+def step_time(model: Model, moved: str, calls: int, repeats: int = 1) -> float:
+    """The CPU seconds of `Model.logposterior` when only the parameter `moved` changes."""
+    names = model.prior.params
+    x = model.prior.reference(warn_if_no_ref=False, random_state=np.random.default_rng(0))
+    x = np.array([START.get(name, value) for name, value in zip(names, x, strict=True)])
+    points = np.tile(x, (calls * repeats + 1, 1))
+    points[:, names.index(moved)] *= 1 + 1e-3 * np.linspace(0, 1, len(points))
+    assert np.isfinite(model.logposterior(points[0]).logpost)
+    times = []
+    for batch in points[1:].reshape(repeats, calls, -1):
+        rows, start = list(batch), time.process_time()
+        for point in rows:
+            model.logposterior(point)
+        times.append((time.process_time() - start) / calls)
+    return float(np.median(times))
+
+
+def target(what: str, value: float, *, at_least: float = -np.inf, at_most: float = np.inf) -> None:
+    """Print a figure beside its target."""
+    met = at_least <= value <= at_most
+    limit = f">= {at_least:g}" if np.isfinite(at_least) else f"<= {at_most:g}"
+    print(f"{what}: {value:.4g} (target {limit}){'' if met else '  MISSED'}", flush=True)
+    if not met:
+        _missed.append(what)
+
+
+def finish() -> None:
+    """Exit, with a failure if any target was missed."""
+    sys.exit(f"Missed: {'; '.join(_missed)}" if _missed else 0)
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from cobaya.tools import resolve_packages_path
+from helpers import write_wmap_files
+from hypothesis import settings
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+def _missing(reason):
+    (pytest.fail if os.environ.get("COBAYA_PPS_REQUIRE_DATA") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("COBAYA_PPS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_wmap():
+    folder = Path(resolve_packages_path() or ".", "data", "wmap1")
+    if not (folder / "te_offdiag.dat").is_file():
+        _missing(
+            "Needs the WMAP data: run `cobaya-install cobaya_pps.WMAP1 -p FOLDER`, "
+            "or set COBAYA_PACKAGES_PATH to a folder where that was done."
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def wmap_model_spectra():
+    path = Path(os.environ.get("WMAP1_MODEL_FILE", ""))
+    if not path.is_file():
+        _missing(
+            "Needs WMAP's first-year power-law model: get wmap_lcdm_pl_model_yr1_v1.txt from "
+            "NASA's LAMBDA archive, and set WMAP1_MODEL_FILE to it."
+        )
+    return np.pad(np.loadtxt(path)[:, 1:].T, ((0, 0), (2, 0)))
+
+
+@pytest.fixture(scope="session")
+def mock_wmap(tmp_path_factory):
+    """Four generated files in the official layout, and the arrays that they hold."""
+    return write_wmap_files(tmp_path_factory.mktemp("wmap"))

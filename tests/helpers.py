@@ -1,0 +1,88 @@
+"""Generated data and small inputs that several test modules use."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+from cobaya import get_model
+
+INPUTS = Path(__file__).resolve().parents[1] / "input_yaml"
+COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
+QUICK_CAMB = {"mnu": 0, "DoLensing": False, "lens_potential_accuracy": 0}
+SKY = {"cosmology": {"mnu": 0}, "experiment": {"preset": "wmap", "lmax": 400}}
+
+
+def toy_spectra(lmax=900):
+    """TT, TE and EE of about the right size and shape."""
+    ell = np.arange(lmax + 1)
+    tt = 1000 + 4000 * np.sin(ell / 140) ** 2 * np.exp(-ell / 500)
+    ee = 0.05 + 30 * (ell / 900) ** 2
+    return np.array([tt, 0.4 * np.sqrt(tt * ee) * np.cos(ell / 50), ee]) * (ell >= 2)
+
+
+def write_wmap_files(folder):
+    rng, dl = np.random.default_rng(7), toy_spectra()
+    ell = np.arange(2, 901)
+    noise, sky = 0.01 * ell**2 * np.exp(4e-6 * ell**2), 0.85 - 1e-4 * ell
+    modes = (2 * ell + 1) * sky**2
+    tt = (dl[0, 2:] + noise) * rng.chisquare(modes) / modes - noise
+    short = ell[:511]
+    sigma = np.sqrt((dl[0, short] + noise[:511]) * (dl[2, short] + 2 * noise[:511]) / modes[:511])
+    te = dl[1, short] + sigma * rng.standard_normal(511)
+
+    def pairs(count, size):
+        first, second = np.triu_indices(count, 1)
+        values = np.round(size * rng.standard_normal(len(first)) / (second - first), 7)
+        return first + 2, second + 2, values
+
+    first, second, r = pairs(899, 0.02)
+    tables = {
+        "tt_diag": np.round(np.column_stack([ell, tt, noise, sky]), 6),
+        "te_diag": np.round(
+            np.column_stack([short, te, tt[:511], noise[:511], 2 * noise[:511]]), 6
+        ),
+        "tt_offdiag": np.column_stack([first, second, pairs(899, 100.0)[2], r]),
+        "te_offdiag": np.column_stack(pairs(511, 0.03)),
+    }
+    for name, table in tables.items():
+        np.savetxt(folder / f"{name}.dat", table, fmt="%.13g")
+    return SimpleNamespace(folder=folder, **tables)
+
+
+def small_input(spectrum=None, theory=None, likelihood=None, params=None, **rest):
+    """A five-knot spline on a short simulated sky, at a fixed cosmology, unless told otherwise."""
+    return {
+        "theory": {
+            **(spectrum or {"cobaya_pps.SplinePPS": {"k_min": 3e-4, "k_max": 0.05}}),
+            **(theory or fast_cl()),
+        },
+        "likelihood": likelihood or {"cobaya_pps.Simulated": SKY},
+        "params": {k: v for k, v in {**COSMOLOGY, **(params or {})}.items() if v is not ...},
+        "debug": 30,
+        **rest,
+    }
+
+
+def fast_cl(extra_args=None, **options):
+    return {"cobaya_pps.FastCl": {"extra_args": QUICK_CAMB | (extra_args or {}), **options}}
+
+
+def stock_camb(extra_args=None):
+    return {"camb": {"external_primordial_pk": True, "extra_args": QUICK_CAMB | (extra_args or {})}}
+
+
+def spectra_model(spectrum, theory, lmax=400, params=None):
+    """A model with no data that gives unlensed spectra."""
+    probe = {"external": lambda _self: 0.0, "requires": {"unlensed_Cl": {"tt": lmax}}}
+    return get_model(small_input(spectrum, theory, {"probe": probe}, params, stop_at_error=True))
+
+
+def spectra_at(model, point, lmax=400):
+    assert np.isfinite(model.loglikes(point)[0]).all()
+    cls = model.provider.get_unlensed_Cl(ell_factor=True)
+    return np.array([cls[name][: lmax + 1] for name in ("tt", "te", "ee")])
+
+
+def cosmic_variance_chi2(dl, reference):
+    ell = np.arange(2, dl.shape[1])
+    return np.sum((ell + 0.5) * (dl[0, 2:] / reference[0, 2:] - 1) ** 2)
