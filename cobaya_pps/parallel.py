@@ -19,6 +19,6 @@ def count_workers() -> int:
 def run_all(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> list[Result]:
     """Return ``job(x)`` for each of `inputs`, in order, from single-threaded worker processes."""
     workers = max(1, min(count_workers(), len(inputs)))
-    with parallel_config(backend="loky", inner_max_num_threads=1):
+    with parallel_config(backend="loky", inner_max_num_threads=1, idle_worker_timeout=20):
         results = Parallel(workers, return_as="generator")(delayed(job)(x) for x in inputs)
         return list(tqdm(results, desc=title, total=len(inputs), mininterval=1.0))

@@ -209,6 +209,7 @@ def test_a_model_that_cannot_be_fitted_starts_from_its_ref(caplog):
         small_input(None, stock_camb({"DoLensing": True}), lensed, sampler=sampler)
     )
     assert "without a best fit. The fit cannot handle lensed" in caplog.text
+    assert finished.info()["start"] == "ref"
     assert np.all(finished.collection["chi2"] < 400)
 
 

@@ -46,6 +46,7 @@ def test_ordinary_ways_of_saving_give_the_same_table(
         (lambda rows: [row.replace(".", ",") for row in rows], "decimal point"),
         (lambda rows: [*rows[:3], "5 900 1 80", *rows[4:]], "l = 5, the sky fraction"),
         (lambda rows: [*rows[:3], "5 -900 1 0.8", *rows[4:]], "l = 5, TT plus its noise"),
+        (lambda rows: ["2 n/a 1 0.8", *rows[1:]], "line 1, holds something other"),
         (lambda rows: ["<html>Not found</html>"], "no row of numbers"),
     ],
 )

@@ -203,3 +203,16 @@ def test_a_model_that_fails_its_check_runs_exact_camb(caplog):
     model = get_model(small_input(None, theory, sky, {"tau": {"prior": [0.05, 0.07]}}))
     assert type(response_of(model)) is ExactResponse
     assert "No emulator passed its check" in caplog.text
+
+
+def test_a_domain_too_wide_to_pass_narrows_to_the_best_fit():
+    sky = {
+        "cosmology": {"mnu": 0},
+        "experiment": {"preset": "planck", "lmax": 600},
+        "spectra": "tt",
+    }
+    theory = fast_cl(emulate=True, domain={"H0": [5, 500]}, cache=False)
+    params = {"H0": {"prior": [5, 500]}}
+    model = get_model(small_input(None, theory, {"cobaya_pps.Simulated": sky}, params))
+    low, high = response_of(model).table.polynomials.domain.cosmologies(np.array([[-1], [1]]))
+    assert 40 < low < 65 < 70 < high < 110

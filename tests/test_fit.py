@@ -99,7 +99,6 @@ def test_it_finds_the_peak_with_bounds_lambdas_priors_and_another_likelihood():
     model = get_model(info)
     result = fit_model(model)
     x, sd = (np.array([values[n] for n in result.sampled]) for values in (result.params, result.sd))
-    assert result.converged
     assert result.at_bound == ["pps_1"]
     assert objective(model, result) < reference_minimum(model, x + sd / 2, sd) + 0.02
     likes = model.logposterior(x, as_dict=True)["loglikes"]
@@ -127,7 +126,6 @@ def test_it_stops_where_a_spline_touches_zero_between_knots():
     lowest = (
         model.theory["cobaya_pps.SplinePPS"].nodes.power(y, np.geomspace(5e-4, 0.03, 2000)).min()
     )
-    assert result.converged
     assert 0 < lowest < 0.1e-10 < 1e-10 * y.min()
 
 

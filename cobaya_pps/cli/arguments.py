@@ -21,5 +21,5 @@ def add_burn_in(parser: ArgumentParser) -> None:
         "--burn-in",
         type=float,
         metavar="FRACTION",
-        help="part of the chain to skip (default: 0 after cobaya_pps.MCMC, otherwise 0.3)",
+        help="part of the chain to skip (default: 0 if it began at the best fit, otherwise 0.3)",
     )

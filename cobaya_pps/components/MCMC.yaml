@@ -2,6 +2,8 @@
 
 # Stop once every sampled and derived parameter has this many effective samples
 min_ess: 1000
+# fit starts at the best fit, with its covariance; ref starts as `mcmc` does
+start: fit
 # Cobaya's own tests must pass as well. These looser limits leave the decision to min_ess
 Rminus1_stop: 0.2
 Rminus1_cl_stop: 1.0

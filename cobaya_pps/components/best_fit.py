@@ -63,7 +63,6 @@ class FitResult:
     chi2: float
     penalty: float
     at_bound: list[str]
-    converged: bool
     iterations: int
     simulated: bool
 
@@ -105,11 +104,6 @@ def fit(
     files.refuse_overwrite(paths, force)
     with inputs.build_model(info, packages_path) as model:
         result = fit_model(model)
-    if not result.converged:
-        raise ValueError(
-            f"The fit did not converge in {result.iterations} steps (chi2 = {result.chi2:.2f}). "
-            "Give the parameters a `ref` nearer the peak, or smooth the spectrum more."
-        )
     if paths:
         files.write_text(paths[0], json.dumps(result.summary(), indent=2) + "\n")
         with files.replacing(paths[1]) as scratch:
@@ -118,13 +112,18 @@ def fit(
 
 
 def fit_model(model: Model) -> FitResult:
-    """As `fit`, for a model that is built already. Check ``converged`` in the result."""
+    """As `fit`, for a model that is built already."""
     if not model.prior.d():
         raise ValueError("The model has no sampled parameter to fit.")
     with threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas"):
         problem = problem_of(model)
         best, parameters = find_peak(problem), problem.parameters
         covariance = best.covariance(parameters)
+    if not best.converged:
+        raise ValueError(
+            f"The fit did not converge: after {best.iterations} steps chi-squared could still fall "
+            f"by {best.remaining:.2g}. Give a `ref` nearer the peak, or smooth the spectrum more."
+        )
     point = model.logposterior(best.x, as_dict=True)
     if not np.isfinite(point["logpost"]):
         raise ValueError("The model gives a zero posterior at the best fit that was found.")
@@ -138,7 +137,6 @@ def fit_model(model: Model) -> FitResult:
         chi2=float(-2 * (sum(point["loglikes"].values()) + penalty)),
         penalty=abs(float(penalty)),
         at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
-        converged=best.converged,
         iterations=best.iterations,
         simulated=bool(find_all(model, Simulated)),
     )

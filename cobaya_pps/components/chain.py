@@ -15,6 +15,9 @@ from cobaya_pps import checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference.chains import effective_samples
 
+BURN_IN = 0.3
+"""The fraction to drop of a chain that did not start at the best fit."""
+
 _LEAST_ROWS = 10
 
 
@@ -85,7 +88,7 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
         Its output prefix, or the YAML file that names it.
     burn_in
         The fraction to drop from the start of each parallel chain. By default 0.3, or none if
-        `cobaya_pps.MCMC` or ``post`` has dropped the burn-in already.
+        `cobaya_pps.MCMC` started at the best fit or ``post`` has skipped samples already.
     """
     root = chain_root(root)
     if not (described := files.output_path(root, "updated.yaml")).is_file():
@@ -95,7 +98,7 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
     output = OutputReadOnly(prefix=root)
     info = output.get_updated_info()
     if burn_in is None:
-        burn_in = 0.0 if _is_burnt_in(root, info) else 0.3
+        burn_in = 0.0 if _is_burnt_in(root, info) else BURN_IN
     if checks.number("burn_in", burn_in, at_least=0) >= 1:
         raise ValueError(f"`burn_in` is a fraction below 1, not {burn_in:g}.")
     model = DummyModel(info["params"], info["likelihood"], info.get("prior"))
@@ -112,4 +115,4 @@ def _is_burnt_in(root: str, info: dict[str, Any]) -> bool:
         info = yaml_load_file(str(given))
     samplers = (info.get("sampler") or {}).values()
     skipped = (info.get("post") or {}).get("skip")
-    return bool(skipped) or any("min_ess" in (options or {}) for options in samplers)
+    return bool(skipped) or any((options or {}).get("start") == "fit" for options in samplers)

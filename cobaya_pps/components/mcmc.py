@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.best_fit import FitResult, fit_model
+from cobaya_pps.components.chain import BURN_IN
 from cobaya_pps.inference.chains import effective_samples
 
 
@@ -21,20 +22,25 @@ class MCMC(CobayaMCMC):
     """
 
     min_ess: float
+    start: str
     blocking: Any
     covmat: Any
     Rminus1_stop: float
 
     _at_resume_prefer_new = (*CobayaMCMC._at_resume_prefer_new, "min_ess")
+    _at_resume_prefer_old = (*CobayaMCMC._at_resume_prefer_old, "start")
 
     def initialize(self) -> None:
         with logged(self):
             checks.number("min_ess", self.min_ess, above=0)
-        if not self.output.is_resuming():
+            checks.choice("start", self.start, ("fit", "ref"))
+        if self.start == "fit" and not self.output.is_resuming():
             try:
                 self._start_from(fit_model(self.model))
             except ValueError as error:
                 self.mpi_warning("Starting from `ref`, without a best fit. %s", error)
+                # The record must show that this chain has a burn-in to drop.
+                self.start = self._updated_info["start"] = "ref"
         super().initialize()
         if self.oversample_thin:
             # A step moves along one direction, so a row for each would say little and cost much.
@@ -72,8 +78,7 @@ class MCMC(CobayaMCMC):
         return str(cls.__doc__)
 
     def _start_from(self, best: FitResult) -> None:
-        how = "Best fit" if best.converged else "Unconverged fit"
-        self.mpi_info("%s: chi2 = %.2f after %d steps.", how, best.chi2, best.iterations)
+        self.mpi_info("Best fit: chi2 = %.2f after %d steps.", best.chi2, best.iterations)
         if self.covmat is None:
             self.covmat, self.covmat_params = best.covariance, best.sampled
         # Cobaya draws from this until the posterior is not zero. Parallel chains start apart.
@@ -95,7 +100,8 @@ class MCMC(CobayaMCMC):
     def _least_ess(self) -> float:
         collection = self.collection
         names = [*collection.sampled_params, *collection.derived_params]
-        rows = mpi.gather(collection.data[[OutPar.weight, *names]].to_numpy(dtype=float))
+        first = round(BURN_IN * len(collection)) + 1 if self.start == "ref" else 0
+        rows = mpi.gather(collection.data[[OutPar.weight, *names]].to_numpy(dtype=float)[first:])
         least = None
         if mpi.is_main_process():
             ess = effective_samples([part[:, 1:] for part in rows], [part[:, 0] for part in rows])

@@ -24,7 +24,7 @@ def read_table(path: Path, columns: int) -> Array:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB.")
     text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = text.translate(_PLAIN).split("\n")
-    first = next((i for i, line in enumerate(lines) if _all_numbers(_cells(line))), None)
+    first = next((i for i, line in enumerate(lines) if _starts_table(_cells(line))), None)
     if first is None:
         raise ValueError(f"{path} has no row of numbers. It must be a table in UTF-8 text.")
     try:
@@ -46,6 +46,12 @@ def _cells(line: str) -> list[str]:
 
 def _all_numbers(cells: list[str]) -> bool:
     return bool(cells) and all(_NUMBER.fullmatch(cell) for cell in cells)
+
+
+def _starts_table(cells: list[str]) -> bool:
+    """Whether this is a row of data, sound or not, and so no title or header."""
+    numeric = [bool(_NUMBER.fullmatch(cell)) for cell in cells]
+    return bool(cells) and numeric[0] and 2 * sum(numeric) > len(cells)
 
 
 def _describe(path: Path, index: int, line: str, cells: list[str], columns: int) -> str:

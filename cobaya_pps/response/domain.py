@@ -98,11 +98,14 @@ class Domain:
     def around(
         cls, coordinates: Coordinates, cosmologies: Array, unlimited: Collection[str] = ()
     ) -> "Domain":
-        """The least box that holds `cosmologies`, cut to each axis' limits if it meets them."""
+        """The least box that holds `cosmologies`, cut to the limits that it far exceeds."""
         points = np.array([coordinates.of(coordinates.physical(c)) for c in cosmologies])
         low, high = points.min(axis=0), points.max(axis=0)
         least, most = coordinates.limits.T
-        cut = (low < most) & (high > least) & ~np.isin(coordinates.names, list(unlimited))
+        overlap = np.minimum(high, most) - np.maximum(low, least)
+        # A range that only just passes the limits is cheaper to cover than to leave to CAMB.
+        cut = (overlap > 0) & (overlap < 0.7 * (high - low))
+        cut &= ~np.isin(coordinates.names, list(unlimited))
         low = np.where(cut | np.isinf(low), np.maximum(low, least), low)
         high = np.where(cut, np.minimum(high, most), high)
         # Rounding must not put the edge of a prior outside the box.

@@ -22,6 +22,7 @@ MAX_BYTES = 2**30
 _SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
 _RANKS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384)
 _DERIVED_TOLERANCE = 3e-3  # of a derived parameter's spread over the domain
+_WARN_AT = (20, 200, 2000)
 _ANGLES = ("thetastar", "cosmomc_theta")
 
 _log = logging.getLogger("emulator")
@@ -36,7 +37,7 @@ class EmulatedResponse:
     Attributes
     ----------
     exact_calls
-        How many cosmologies have gone to CAMB.
+        How many kernels CAMB has computed since the training.
     """
 
     def __init__(self, table: Table, exact: ExactResponse, runs: Runs) -> None:
@@ -54,8 +55,17 @@ class EmulatedResponse:
     def at(self, cosmology: Array) -> Kernel:
         if (kernel := self._emulate(cosmology)) is not None:
             return kernel
+        kernel = self.exact.at(cosmology)
         self.exact_calls += 1
-        return self.exact.at(cosmology)
+        if self.exact_calls in _WARN_AT:
+            _log.warning(
+                "CAMB has run for %d cosmologies that the emulator does not cover, the last at %s. "
+                "The results are right, but each costs thousands of steps. To avoid that, make "
+                "`domain` and the priors agree.",
+                self.exact_calls,
+                ", ".join(f"{n} = {v:.4g}" for n, v in zip(self.names, cosmology, strict=True)),
+            )
+        return kernel
 
     def slopes(self, cosmology: Array, nodes: Array) -> Array:
         return self._source(cosmology).slopes(cosmology, nodes)
@@ -128,8 +138,9 @@ def train(
             table, error = _smallest(table, error, tolerance, measure, test, kernels)
             response = EmulatedResponse(table, exact, runs)
             return Training(response, table, error, len(runs), store.computed)
-        # The error falls no faster than 1/size^2 from here on, so stop if that will not do.
-        if size >= 16 * len(exact.names) and error * (size / sizes[-1]) ** 2 > tolerance:
+        # Stop once even the best rate of improvement, which slows with size, would not do.
+        rate = 2 if size < 32 * len(exact.names) else 1
+        if size >= 16 * len(exact.names) and error * (size / sizes[-1]) ** rate > tolerance:
             break
     return Training(None, table, error, len(runs), store.computed)
 
