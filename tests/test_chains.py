@@ -218,3 +218,20 @@ def test_an_exact_cosmology_keeps_its_slow_block():
     sampler = cobaya.run({**info, "sampler": {"cobaya_pps.MCMC": None}}, test=True)[1]
     assert sampler.blocks[0] == ["tau"]
     assert sampler.oversampling_factors[1] > 1
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_minimize_with_other_options_is_refused(root, force):
+    with pytest.raises(LoggedError, match=r"not compatible|differ from those"):
+        cobaya.run(chain_input(root, k_max=0.04), minimize=True, force=force)
+
+
+def test_post_changes_the_penalty_when_asked_to_recompute_the_roughness(root):
+    name, old = "cobaya_pps.Smoothness", load_chain(root)
+    new = post(
+        root,
+        remove={"likelihood": name, "params": "pps_roughness"},
+        add={"likelihood": {name: {"strength": 1.0}}, "params": {"pps_roughness": None}},
+    )
+    np.testing.assert_allclose(new["chi2__cobaya_pps.Smoothness"], 2 * new["pps_roughness"], 1e-6)
+    assert not np.allclose(new["pps_roughness"], old["pps_roughness"], rtol=0.1)

@@ -59,9 +59,10 @@ class TestEverySpectrum:
         batch = y * np.linspace(1, 1.05, 6).reshape(2, 3, 1)
         np.testing.assert_allclose(spectrum.power(batch, K)[1, 2], spectrum.power(batch[1, 2], K))
 
-    def test_not_a_number_is_unphysical(self, spectrum, y):
+    def test_what_is_not_finite_is_unphysical(self, spectrum, y):
         assert spectrum.physical_nodes(y) is not None
-        assert spectrum.physical_nodes(np.append(np.nan, y[1:])) is None
+        for value in (np.nan, np.inf):
+            assert spectrum.physical_nodes(np.append(value, y[1:])) is None
 
 
 @pytest.mark.parametrize("boundary", ["not-a-knot", "natural"])

@@ -1,6 +1,5 @@
 """What the theory and likelihood components share."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ from cobaya.log import LoggedError
 from cobaya.model import Model
 from cobaya.theory import Theory
 
-from cobaya_pps import __version__
+from cobaya_pps.components import record
 
 Kind = TypeVar("Kind")
 
@@ -30,20 +29,20 @@ def find_all(model: Model, kind: type[Kind]) -> list[Kind]:
 
 
 class Component(Theory):
-    """A component that notices when its options are not those that a chain was run with.
-
-    Cobaya keeps what `get_version` returns in a run's ``updated.yaml`` and hands it back as
-    ``version`` on resuming, minimising or post-processing, so that is where the options go.
-    Cobaya's own comparison misses an edited ``updated.yaml``, and ``post`` quietly resets every
-    option of a theory that its ``add`` block names.
-    """
+    """A component that refuses options other than those that its chain was run with."""
 
     _unrecorded: tuple[str, ...] = ()
 
     def initialize(self) -> None:
+        skipped = {"params", *Likelihood.get_defaults(), *self._unrecorded}
+        names = [name for name in self.get_defaults() if name not in skipped]
         with logged(self):
-            self._options = self._read_options()
-            self._compare_options()
+            self._record = record.make_record({name: getattr(self, name) for name in names})
+            for old in (
+                self.version,
+                record.record_beside_minimum(self.get_kind(), self.get_name()),
+            ):
+                record.compare_records(old, self._record)
             self.set_up()
 
     def set_up(self) -> None:
@@ -54,31 +53,9 @@ class Component(Theory):
         super().set_cache_size(1)
 
     def get_version(self) -> dict[str, str]:
-        return {"cobaya_pps": __version__, "options": json.dumps(self._options)}
+        return self._record
 
     @classmethod
     def compare_versions(cls, version_a: Any, version_b: Any, equal: bool = True) -> bool:
+        """Records have no order: `initialize` compares them option by option."""
         return equal
-
-    def _read_options(self) -> dict[str, Any]:
-        skipped = {"params", *Likelihood.get_defaults(), *self._unrecorded}
-        options = {name: getattr(self, name) for name in self.get_defaults() if name not in skipped}
-        text = json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-        # Cobaya stores an empty block as null.
-        return {name: None if value == {} else value for name, value in json.loads(text).items()}
-
-    def _compare_options(self) -> None:
-        if not isinstance(self.version, dict):
-            return
-        changes = [
-            f"`{name}` was {json.dumps(old)} and is now {json.dumps(self._options[name])}"
-            for name, old in json.loads(self.version["options"]).items()
-            if self._options.get(name, old) != old
-        ]
-        if changes:
-            raise ValueError(
-                f"The options differ from those of the chain: {'; '.join(changes)}. In `post`, "
-                "naming a theory under `add` resets its options: leave it out, or repeat them all, "
-                "or also `remove` it to change them on purpose. For a new run, edit the input file "
-                "and not `updated.yaml`."
-            )

@@ -53,12 +53,12 @@ class Smoothness(Component, Likelihood):
         super().initialize_with_provider(provider)
         with logged(self):
             self._penalty = self.penalty(provider.model)
-        self._size, self._values = self._penalty.size, provider.get_pps_values
+        self._own, self._values = slice(self._penalty.size), provider.get_pps_values
         # `post` keeps the chain's own column, and hands it over as an input.
         self._is_stored = ROUGHNESS in provider.model.input_params
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        roughness = float(self._penalty.roughness(self._values()[: self._size]))
+        roughness = float(self._penalty.roughness(self._values()[self._own]))
         state["logp"], state["derived"] = -self.strength * roughness, {ROUGHNESS: roughness}
         if self._is_stored:
             stored = self.provider.get_param(ROUGHNESS)

@@ -11,6 +11,9 @@ from cobaya_pps.spectrum.basis import Basis
 TYPICAL_POWER = 2.3e-9
 """A value of P that fits the CMB roughly; fits and chains start near it."""
 
+LARGEST_POWER = 1e100
+"""Anything above counts as not finite, since a likelihood must be able to square it."""
+
 MAX_NODES = 20_000
 
 

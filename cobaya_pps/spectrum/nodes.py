@@ -7,7 +7,7 @@ from scipy import sparse
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array, Matrix, apply
-from cobaya_pps.spectrum.base import TYPICAL_POWER, Spectrum
+from cobaya_pps.spectrum.base import LARGEST_POWER, TYPICAL_POWER, Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.penalty import Penalty
@@ -15,8 +15,6 @@ from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline
 from cobaya_pps.spectrum.template import FixedSpectrum
-
-_LARGEST_POWER = 1e100  # Anything above counts as not finite: its square must not overflow.
 
 
 class NodeSpectrum(Spectrum):
@@ -74,13 +72,13 @@ class NodeSpectrum(Spectrum):
 
     def physical_nodes(self, params: Array) -> Array | None:
         if not self.scale.logarithmic:
-            if not self.curve.is_positive(params):
+            if not (sum(params.tolist()) < LARGEST_POWER and self.curve.is_positive(params)):
                 return None
             if self._held:
-                return self._nodes(params)
+                return params * self.scale.unit
         with np.errstate(over="ignore", invalid="ignore"):
             nodes = self._nodes(params)
-        return nodes if nodes.max() < _LARGEST_POWER else None
+        return nodes if nodes.max() < LARGEST_POWER else None
 
     def nodes_jacobian(self, params: Array) -> Matrix:
         if self.scale.logarithmic:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
-from cobaya_pps.spectrum.base import MAX_NODES, TYPICAL_POWER, Spectrum
+from cobaya_pps.spectrum.base import LARGEST_POWER, MAX_NODES, TYPICAL_POWER, Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
 from cobaya_pps.spectrum.features import FEATURES, Feature, Parameter
 from cobaya_pps.spectrum.resolution import Resolution
@@ -101,7 +101,7 @@ class Template(Spectrum):
             return None
         with np.errstate(over="ignore", invalid="ignore"):
             nodes = self._nodes(params)
-        return nodes if nodes.min() >= 0 and 0 < nodes.max() < np.inf else None
+        return nodes if nodes.min() >= 0 and 0 < nodes.max() < LARGEST_POWER else None
 
 
 class FixedSpectrum:
