@@ -1,7 +1,10 @@
 # A simulated sky with a bump in P(k), and a spline that finds it. It needs no download.
 theory:
   cobaya_pps.SplinePPS: {n_knots: 11, k_min: 3.0e-4, k_max: 0.1}
-  cobaya_pps.FastCl: !defaults common/emulator
+  cobaya_pps.FastCl:
+    emulate: true
+    tolerance: 0.18  # A little looser than the default, for a shorter first run.
+    extra_args: !defaults common/camb
 likelihood:
   cobaya_pps.Simulated:
     experiment: wmap
@@ -14,5 +17,5 @@ likelihood:
   cobaya_pps.Smoothness: {strength: 0.5}
 params: !defaults common/cosmology
 sampler:
-  cobaya_pps.MCMC: {min_ess: 300}
+  cobaya_pps.MCMC: {min_ess: 200}
 output: chains/quickstart

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -127,6 +128,18 @@ def test_it_stops_where_a_spline_touches_zero_between_knots():
         model.theory["cobaya_pps.SplinePPS"].nodes.power(y, np.geomspace(5e-4, 0.03, 2000)).min()
     )
     assert 0 < lowest < 0.1e-10 < 1e-10 * y.min()
+
+
+def test_it_converges_on_unsmoothed_splines_that_run_into_zero():
+    spline = {"cobaya_pps.SplinePPS": {"n_knots": 17, "quantity": "P"}}
+    problem = problem_of(get_model(small_input(spline)))
+    truth, rng = problem.spectra(problem.parameters.start), np.random.default_rng(3)
+    experiment, touching = replace(PRESETS["wmap"], lmax=400), 0
+    for _ in range(20):
+        best = minimise(replace(problem, likelihood=experiment.observe(truth, False, rng)))
+        assert best.converged
+        touching += problem.spectrum.power(best.x, np.geomspace(1e-4, 0.2, 2000)).min() < 0.09e-10
+    assert touching > 5
 
 
 def test_it_finds_a_bump_far_from_where_it_starts():

@@ -1,5 +1,6 @@
 """The penalised best fit, by damped Newton steps within bounds."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +14,7 @@ from cobaya_pps.inference.quadratic import constrained_step
 # Damping is a Gaussian prior on the step, in units of each parameter's spread.
 _LEAST_DAMPING = 1e-6
 _ATTEMPTS = 20
+_NEGLIGIBLE = 0.01
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,9 @@ class Optimum:
 def minimise(problem: Problem, tolerance: float = 1e-6, max_iterations: int = 300) -> Optimum:
     """Find the posterior's peak from ``problem.parameters.start``.
 
-    The fit has converged once an undamped step would lower the objective by less than
-    `tolerance`, or than the response's numerical noise.
+    It stops once an undamped step would lower the objective by less than `tolerance`, or than the
+    numerical noise. If it stalls or runs out of steps first, it has converged only if that gain
+    is within ten times as much, or below 0.01.
     """
     parameters = problem.parameters
     x = np.clip(parameters.start, parameters.lower, parameters.upper)
@@ -69,21 +72,34 @@ def minimise(problem: Problem, tolerance: float = 1e-6, max_iterations: int = 30
         gradient, curvature = problem.derivatives(x)
         step = partial(_step, gradient, curvature, problem.constraints(x), parameters.spread)
         remaining, floor = step(_LEAST_DAMPING)[1], max(tolerance, problem.noise(x))
+        near_enough = remaining < max(10 * floor, _NEGLIGIBLE)
+        here = Optimum(x, value, curvature, near_enough, iteration, remaining)
         if remaining < floor or iteration == max_iterations:
-            return Optimum(x, value, curvature, remaining < floor, iteration, remaining)
-        for attempt in range(_ATTEMPTS):
-            d, promised = step(damping)
-            trial = np.clip(x + d / 2**attempt, parameters.lower, parameters.upper)
+            return here
+        for move, promised, used in _trials(step, damping, floor):
+            trial = np.clip(x + move, parameters.lower, parameters.upper)
             gain = value - (trial_value := problem.objective(trial))
-            if gain > 0 or promised / 2**attempt < floor / 100:
+            if gain > 0:
+                damping = max(used * (0.1 if gain > 0.5 * promised else 2), _LEAST_DAMPING)
                 break
-            damping *= 3
-        if not gain > 0:
-            # No step helps. That is the optimum only if what was promised is near the noise.
-            return Optimum(x, value, curvature, remaining < 10 * floor, iteration, remaining)
-        if attempt == 0:
-            damping = max(damping * (0.1 if gain > 0.5 * promised else 2), _LEAST_DAMPING)
+        else:
+            return here
         x, value, iteration = trial, trial_value, iteration + 1
+
+
+def _trials(
+    step: Callable[[float], tuple[Array, float]], damping: float, floor: float
+) -> Iterator[tuple[Array, float, float]]:
+    """Ever shorter steps, each with its promise and its damping, until noise would hide the gain.
+
+    Damping can stop a step along a flat direction altogether, so the undamped one is tried last.
+    """
+    for first, growth in ((damping, 3), (_LEAST_DAMPING, 1)):
+        for attempt in range(_ATTEMPTS):
+            move, promised = step(first * growth**attempt)
+            if promised / 2**attempt < floor / 2:
+                break
+            yield move / 2**attempt, promised, first * growth**attempt
 
 
 def _step(

@@ -130,9 +130,9 @@ class Problem:
         """G and h such that a step d with ``G @ d >= h`` keeps to the bounds and keeps P > 0."""
         parameters = self.parameters
         y, identity = parameters.split(x)[0], sparse.eye_array(len(x))
-        guards = self.spectrum.positivity(y)
-        # Stop just short of zero, since the place of a minimum moves with the step.
-        room = np.maximum(guards @ y - 0.01 * self.spectrum.spread[0], 0)
-        rows = [identity, -identity, sparse.csr_array(guards) @ parameters.split_jacobian(x)[0]]
+        guards = self.spectrum.positivity()
+        # Stop just short of zero, where the posterior vanishes.
+        room = np.maximum(guards @ y - 1e-5 * self.spectrum.spread[0], 0)
+        rows = [identity, -identity, guards @ parameters.split_jacobian(x)[0]]
         limits = np.concatenate([parameters.lower - x, x - parameters.upper, -room])
         return sparse.vstack(rows, format="csr"), limits

@@ -93,7 +93,7 @@ def stock_spectra(
     """``dl`` from CAMB alone, at every multipole, for the spectrum with parameters `values`."""
     defaults: dict[str, Any] = {"lens_potential_accuracy": int(lensed)}
     if not lensed:
-        defaults |= {"DoLensing": False, "max_eta_k": max(8000, 3 * lmax)}
+        defaults |= {"DoLensing": False, "max_eta_k": max(4500, 3 * lmax)}
     params = make_params({"lmax": lmax, "lSampleBoost": EVERY_L, **defaults, **args})
     table = PowerTable(spectrum)
     power = camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=0.97)

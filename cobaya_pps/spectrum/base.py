@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix, dense
 from cobaya_pps.spectrum.basis import Basis
@@ -63,9 +64,9 @@ class Spectrum(ABC):
         step = 1e-30
         return self.nodes(params + 1j * step * np.eye(len(params))).imag.T / step
 
-    def positivity(self, params: Array) -> Array:
-        """Rows G such that ``G @ p > 0`` keeps P positive for p near `params`; often none."""
-        return np.empty((0, len(params)))
+    def positivity(self) -> Matrix:
+        """Sparse rows G such that ``G @ params > 0`` keeps P positive; often there are none."""
+        return sparse.csr_array((0, len(self.spread)))
 
 
 class TauScaled(Spectrum):
@@ -94,5 +95,6 @@ class TauScaled(Spectrum):
         inner = np.exp(2 * params[-1]) * dense(self.inner.nodes_jacobian(params[:-1]))
         return np.column_stack([inner, 2 * self.nodes(params)])
 
-    def positivity(self, params: Array) -> Array:
-        return np.pad(self.inner.positivity(params[:-1]), ((0, 0), (0, 1)))
+    def positivity(self) -> Matrix:
+        count = len(self.spread)
+        return self.inner.positivity() @ sparse.eye_array(count - 1, count)

@@ -82,9 +82,10 @@ class Bins:
     def is_positive(self, y: Array) -> bool:
         return bool(y.min() > 0)
 
-    def guards(self, y: Array) -> Array:
-        """No rows: positive nodes are enough."""
-        return np.empty((0, self.size))
+    @property
+    def guards(self) -> Matrix:
+        """Rows G such that ``G @ y > 0`` makes the curve positive: the nodes themselves."""
+        return sparse.eye_array(self.size)
 
 
 def _divided_difference(u: Array) -> Matrix:

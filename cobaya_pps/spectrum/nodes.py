@@ -90,8 +90,8 @@ class NodeSpectrum(Spectrum):
             return self.scale.unit * sparse.eye_array(self.curve.size)
         return super().nodes_jacobian(params)
 
-    def positivity(self, params: Array) -> Array:
-        return super().positivity(params) if self.scale.logarithmic else self.curve.guards(params)
+    def positivity(self) -> Matrix:
+        return super().positivity() if self.scale.logarithmic else self.curve.guards
 
     def penalty(self, order: int, variable: str) -> Penalty:
         """The integral of (d^order y / du^order)^2 du, with u = ln k or k."""

@@ -1,10 +1,13 @@
 """A cubic spline through values at fixed knots (Sealfon, Verde and Jimenez 2005, section II)."""
 
+from functools import cached_property
+
 import numpy as np
+from scipy import sparse
 from scipy.interpolate import CubicSpline
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array, least
+from cobaya_pps.arrays import Array, Matrix, least
 from cobaya_pps.spectrum.penalty import Penalty
 from cobaya_pps.spectrum.resolution import Resolution
 
@@ -78,22 +81,31 @@ class Spline:
         # A cubic lies within the range of its Bernstein coefficients.
         if least(self._hull.dot(y)) > 0:
             return True
-        return bool(y.min() > 0 and (self.troughs(y) @ y).min(initial=np.inf) > 0)
-
-    def troughs(self, y: Array) -> Array:
-        """The rows that give the spline's value at each of its local minima between knots."""
-        a, b, c, _ = self._cubics @ y
+        a, b, c, d = self._cubics @ y
         with np.errstate(invalid="ignore", divide="ignore"):
             root = np.sqrt(b * b - 3 * a * c)
-            t = np.where(b > 0, -c / (b + root), (root - b) / (3 * a))
-        inside = (t > 0) & (t < 1)
-        powers = t[inside] ** np.arange(3, -1, -1)[:, None]
-        return np.einsum("pi,pij->ij", powers, self._cubics[:, inside])
+            t = np.where(b > 0, -c / (b + root), (root - b) / (3 * a))  # Each piece's minimum.
+            troughs = ((a * t + b) * t + c) * t + d
+        return bool(y.min() > 0 and np.all(troughs[(t > 0) & (t < 1)] > 0))
 
-    def guards(self, y: Array) -> Array:
-        """Rows that sample the spline where it could cross zero: its minima, and a coarse grid."""
-        grid = np.linspace(self.edges[:-1], self.edges[1:], 6, endpoint=False)[1:].ravel()
-        return np.vstack([self.troughs(y), self.matrix(grid)])
+    @cached_property
+    def guards(self) -> Matrix:
+        """Rows G such that ``G @ y > 0`` makes the spline positive, and nearly the converse.
+
+        They give the Bernstein coefficients of short stretches, which lie close to the curve.
+        Unlike the minima they are linear in y, so a step that obeys them can never cross zero.
+        """
+        x = self._spline.x
+        cuts = np.linspace(x[:-1], x[1:], 17 if self.size <= 150 else 3).T
+        starts, ends = cuts[:, :-1].ravel(), cuts[:, 1:].ravel()
+        thirds = (ends - starts)[:, None] / 3
+        rows = [
+            self._spline(np.append(starts, x[-1])),
+            self._spline(starts) + thirds * self._spline(starts, 1),
+            self._spline(ends) - thirds * self._spline(ends, 1),
+        ]
+        # A knot's influence dies away within a few of its neighbours.
+        return sparse.vstack([sparse.csr_array(part * (np.abs(part) > 1e-12)) for part in rows])
 
     def _abscissa(self, ln_k: Array) -> Array:
         return np.exp(ln_k) if self._in_k else ln_k
