@@ -15,7 +15,7 @@ def blocks(page, language):
 def test_the_python_example_runs_on_the_example_model(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # The same model, with CAMB spared the work of lensing.
-    model = blocks("docs/components.md", "yaml")[0]
+    model = blocks("docs/components.md", "yaml")[0].replace("200}", "200, seed: 0}")
     Path("model.yaml").write_text(model.replace("true}", "true, extra_args: {DoLensing: false}}"))
     found = {}
     exec(blocks("docs/commands.md", "python")[0], found)
