@@ -1,5 +1,6 @@
 """One step in P(k) alone, through `Model.logposterior`, against stock CAMB on one thread."""
 
+import numpy as np
 from common import INPUTS, finish, step_time, target
 from threadpoolctl import threadpool_limits
 
@@ -16,7 +17,9 @@ def compare(title: str, ours: inputs.Info, stock: inputs.Info, calls: int) -> fl
     """Print the two times, and return their ratio."""
     models = [inputs.build_model(info, quiet=True) for info in (ours, stock)]
     with threadpool_limits(1):
-        fast, slow = (step_time(model, "pps_3", calls, repeats=9) for model in models)
+        # In turns, so that a change in the machine's load falls on both.
+        rounds = [[step_time(model, "pps_3", calls) for model in models] for _ in range(15)]
+    fast, slow = np.median(rounds, axis=0)
     print(f"{title}: {1e6 * fast:.1f} us against {1e6 * slow:.0f} us, {slow / fast:.1f} times")
     return slow / fast
 

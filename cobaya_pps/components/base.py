@@ -32,6 +32,7 @@ class Component(Theory):
     """A component that refuses options other than those that its chain was run with."""
 
     _unrecorded: tuple[str, ...] = ()
+    _inputs: Any = None
 
     def initialize(self) -> None:
         skipped = {"params", *Likelihood.get_defaults(), *self._unrecorded}
@@ -48,9 +49,33 @@ class Component(Theory):
     def set_up(self) -> None:
         """Check the options and build what needs nothing else. Raise ValueError for bad input."""
 
-    def set_cache_size(self, n: int) -> None:
-        # These components take microseconds, less than a search through earlier states.
-        super().set_cache_size(1)
+    def check_cache_and_compute(
+        self,
+        params_values_dict: dict[str, float],
+        dependency_params: list[float] | None = None,
+        want_derived: bool = False,
+        cached: bool = True,
+    ) -> bool:
+        """As Cobaya's, but remembering one state, and letting an error stop the run.
+
+        These components take microseconds, about as long as Cobaya's search of earlier states.
+        They mark a bad point by returning False, so an exception is never a zero likelihood.
+        """
+        if self.timer or self._input_params_extra:
+            self._inputs = None
+            compute = super().check_cache_and_compute
+            return bool(compute(params_values_dict, dependency_params, want_derived, cached))
+        inputs = params_values_dict, dependency_params
+        if not (cached and inputs == self._inputs):
+            state = {"params": params_values_dict, "derived": {}}
+            if self.calculate(state, True, **params_values_dict) is False:
+                return False
+            self._inputs, self._current_state = inputs, state
+        return True
+
+    def initialize_with_provider(self, provider: Any) -> None:
+        super().initialize_with_provider(provider)
+        self._inputs = None
 
     def get_version(self) -> dict[str, str]:
         return self._record

@@ -79,7 +79,7 @@ class FastCl(Component):
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
         if self.cosmology.lmax:
-            state["dl"] = self.cosmology.get_pps_kernel().spectra(self._nodes())
+            state["dl"] = self.cosmology.current_state["kernel"].spectra(self._nodes())
 
     def current_dl(self) -> Array:
         """The current ``dl``, in FIRAS-calibrated uK^2. It must not be changed."""

@@ -38,16 +38,17 @@ class WmapTE(CmbLikelihood):
         if np.array_equal(self._matrix, toeplitz(self._matrix[0])):
             self._lag_weights = 2 * np.trim_zeros(self._matrix[0], "b")
             self._lag_weights[0] = 1
-            self._padding = np.zeros(len(self._lag_weights) - 1)
+            self._padded = np.zeros(len(ell) + len(self._lag_weights) - 1)
 
     def chi2(self, dl: Array) -> Array:
         variance, te = self._variance(dl)
         if not least(variance) > 0:
             return with_invalid(self, dl, variance.min(axis=-1) > 0)
-        u = te - self.data
-        u /= np.sqrt(variance, variance)
-        if u.ndim == 1 and self._lag_weights is not None:
-            return np.correlate(np.concatenate((u, self._padding)), u).dot(self._lag_weights)
+        sigma = np.sqrt(variance, variance)
+        if te.ndim == 1 and self._lag_weights is not None:
+            u = np.divide(te - self.data, sigma, self._padded[: len(te)])
+            return np.correlate(self._padded, u).dot(self._lag_weights)
+        u = (te - self.data) / sigma
         return np.vecdot(u @ self._matrix, u)
 
     def gradient(self, dl: Array) -> Array:

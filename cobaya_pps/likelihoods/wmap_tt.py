@@ -51,10 +51,9 @@ class WmapTT(CmbLikelihood):
         model = dl[self._tt] + self.noise
         if not least(model) > 0:
             return with_invalid(self, dl, model.min(axis=-1) > 0)
-        ratio = self._total / model
         if self._off_diagonal is None:
-            return self._diagonal(ratio)
-        diagonal, extra, _ = self._coupled(model, ratio)
+            return self._diagonal(np.divide(self._total, model, model))
+        diagonal, extra, _ = self._coupled(model, self._total / model)
         return diagonal + extra
 
     def gradient(self, dl: Array) -> Array:

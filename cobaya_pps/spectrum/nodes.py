@@ -44,6 +44,7 @@ class NodeSpectrum(Spectrum):
         self.flat_outside = self._held and fiducial is None
         self.has_corners = curve.has_corners
         self.spread = np.full(curve.size, self.scale.step(TYPICAL_POWER, 0.3))
+        self._units = np.full(curve.size, self.scale.unit)  # Quicker to multiply by than a number.
         resolution = curve.resolution
         if fiducial is not None:
             resolution |= fiducial.resolution
@@ -75,7 +76,7 @@ class NodeSpectrum(Spectrum):
             if not (sum(params.tolist()) < LARGEST_POWER and self.curve.is_positive(params)):
                 return None
             if self._held:
-                return params * self.scale.unit
+                return params * self._units
         with np.errstate(over="ignore", invalid="ignore"):
             nodes = self._nodes(params)
         return nodes if nodes.max() < LARGEST_POWER else None

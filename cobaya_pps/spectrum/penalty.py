@@ -24,8 +24,10 @@ class Penalty:
 
     def roughness(self, y: Array) -> Array:
         """F for node values of shape ``(..., size)``."""
-        derivative = apply(self.operator, y)
-        return derivative.dot(derivative) if y.ndim == 1 else (derivative**2).sum(axis=-1)
+        if y.ndim > 1:
+            return (apply(self.operator, y) ** 2).sum(axis=-1)
+        derivative = self.operator.dot(y)
+        return derivative.dot(derivative)
 
     @cached_property
     def matrix(self) -> Array:
