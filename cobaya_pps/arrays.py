@@ -15,6 +15,7 @@ Matrix: TypeAlias = Any
 
 SPECTRA = ("tt", "te", "ee")
 TT, TE, EE = range(3)
+MAX_MULTIPOLE = 5000
 
 
 def dense(matrix: Matrix) -> Array:

@@ -56,6 +56,12 @@ def sequence(name: str, value: Any) -> list[Any]:
     return list(value)
 
 
+def words(name: str, value: Any) -> list[str]:
+    """One word or a list of them, in lower case."""
+    listed = [value] if isinstance(value, str) else sequence(name, value)
+    return [str(word).lower() for word in listed]
+
+
 def interval(name: str, value: Any, *, above: float | None = None) -> tuple[float, float]:
     """A pair ``[low, high]`` with low < high."""
     if not is_list(value) or len(value) != 2:

@@ -19,9 +19,9 @@ def run(args: Namespace) -> Outcome:
     result = fit(info, output=output, packages_path=args.packages_path, force=args.force)
     data = "simulated data" if result.simulated else "the data"
     lines = [f"chi2 of {data}: {result.chi2:.2f}; penalty: {result.penalty:.3g}"]
-    width = max(map(len, result.params))
+    width, sd = max(map(len, result.params)), result.sd
     for name, value in result.params.items():
-        error = f" +- {result.sd[name]:.2g}" if name in result.sampled else ""
+        error = f" +- {sd[name]:.2g}" if name in sd else ""
         lines.append(
             f"{name:{width}}  {value:.6g}{error}{' (at a bound)' * (name in result.at_bound)}"
         )

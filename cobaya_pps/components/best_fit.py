@@ -111,11 +111,16 @@ def fit(
     return result
 
 
+def blas_threads(model: Model) -> threadpool_limits:
+    """One thread for a model whose products are so small that more would only spin."""
+    return threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas")
+
+
 def fit_model(model: Model) -> FitResult:
     """As `fit`, for a model that is built already."""
     if not model.prior.d():
         raise ValueError("The model has no sampled parameter to fit.")
-    with threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas"):
+    with blas_threads(model):
         problem = problem_of(model)
         best, parameters = find_peak(problem), problem.parameters
         covariance = best.covariance(parameters)

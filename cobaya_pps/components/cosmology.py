@@ -9,7 +9,6 @@ import numpy as np
 from cobaya.conventions import Const
 from cobaya.log import LoggedError
 from cobaya.model import Model
-from cobaya.theories.camb import CAMB
 from cobaya.theory import HelperTheory
 
 from cobaya_pps import checks
@@ -54,10 +53,6 @@ class Cosmology(HelperTheory):
                 "the primordial spectrum, and FastCl has no tensors."
             )
         self.response: Response | None = None
-
-    @staticmethod
-    def camb_bibtex() -> str:
-        return str(CAMB.get_bibtex())
 
     def get_can_support_params(self) -> set[str]:
         models = {

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from cobaya.log import LoggedError
+from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import SPECTRA, Array
@@ -34,7 +35,7 @@ class FastCl(Component):
 
     @classmethod
     def get_bibtex(cls) -> str:
-        return Cosmology.camb_bibtex()
+        return str(CAMB.get_bibtex())
 
     def set_up(self) -> None:
         checks.flag("emulate", self.emulate)
@@ -79,7 +80,7 @@ class FastCl(Component):
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
         if self.cosmology.lmax:
-            state["dl"] = self.cosmology.current_state["kernel"].spectra(self._nodes())
+            state["dl"] = self.cosmology.get_pps_kernel().spectra(self._nodes())
 
     def current_dl(self) -> Array:
         """The current ``dl``, in FIRAS-calibrated uK^2. It must not be changed."""

@@ -6,11 +6,10 @@ import numpy as np
 from cobaya import mpi
 from cobaya.conventions import OutPar
 from cobaya.samplers.mcmc import MCMC as CobayaMCMC
-from threadpoolctl import threadpool_limits
 
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
-from cobaya_pps.components.best_fit import FitResult, fit_model
+from cobaya_pps.components.best_fit import FitResult, blas_threads, fit_model
 from cobaya_pps.components.chain import BURN_IN
 from cobaya_pps.inference.chains import effective_samples
 
@@ -58,8 +57,7 @@ class MCMC(CobayaMCMC):
         super().set_proposer_blocking()
 
     def run(self) -> None:
-        # The products are too small to gain from threads, which would only spin.
-        with threadpool_limits(1 if self.model.prior.d() < 200 else None, user_api="blas"):
+        with blas_threads(self.model):
             super().run()
 
     def check_convergence_and_learn_proposal(self) -> None:

@@ -36,8 +36,7 @@ class Simulated(CmbComponent):
 
     def load(self) -> CmbLikelihood:
         experiment = Experiment.from_option(self.experiment)
-        listed = [self.spectra] if isinstance(self.spectra, str) else self.spectra
-        wanted = sorted(str(name).lower() for name in checks.sequence("spectra", listed))
+        wanted = sorted(checks.words("spectra", self.spectra))
         if wanted not in (["tt"], ["ee", "te", "tt"]):
             raise ValueError(f"`spectra` must be [tt] or [tt, te, ee], not {self.spectra!r}.")
         rng = np.random.default_rng(checks.integer("seed", self.seed, 0))
@@ -51,12 +50,10 @@ class Simulated(CmbComponent):
         if primordial := sorted({"As", "ns", "nrun", "nrunrun", "r"} & set(given)):
             raise ValueError(f"`cosmology` cannot set `{primordial[0]}`. Use `spectrum`.")
         replaced = {_ALTERNATIVES.get(name) for name in given}
-        self.true_cosmology = {k: v for k, v in _COSMOLOGY.items() if k not in replaced} | given
+        cosmology = {k: v for k, v in _COSMOLOGY.items() if k not in replaced} | given
 
         lmax = int(experiment.lmax)
-        args = {
-            sampling.K_BOOST: sampling.k_boost(self.truth.resolution, lmax)
-        } | self.true_cosmology
+        args = {sampling.K_BOOST: sampling.k_boost(self.truth.resolution, lmax)} | cosmology
         dl = stock_spectra(args, self.truth.template, self.truth.params, lmax, self.lensed)
         self.mpi_info(
             "These data are SIMULATED (%s).", f"seed {self.seed}" if scatter else "no scatter"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -49,15 +49,17 @@ class Optimum:
         return (inverse + inverse.T) / 2
 
 
-def minimise(problem: Problem, tolerance: float = 1e-6, max_iterations: int = 300) -> Optimum:
-    """Find the posterior's peak from ``problem.parameters.start``.
+def minimise(
+    problem: Problem, tolerance: float = 1e-6, max_iterations: int = 300, start: Array | None = None
+) -> Optimum:
+    """Find the posterior's peak from `start`, which defaults to the parameters' own.
 
     It stops once an undamped step would lower the objective by less than `tolerance`, or than the
     numerical noise. If it stalls or runs out of steps first, it has converged only if that gain
     is within ten times as much, or below 0.01.
     """
     parameters = problem.parameters
-    x = np.clip(parameters.start, parameters.lower, parameters.upper)
+    x = np.clip(parameters.start if start is None else start, parameters.lower, parameters.upper)
     value = problem.objective(x)
     if not np.isfinite(value):
         where = ", ".join(
@@ -70,7 +72,7 @@ def minimise(problem: Problem, tolerance: float = 1e-6, max_iterations: int = 30
     damping, iteration = 1.0, 0
     while True:
         gradient, curvature = problem.derivatives(x)
-        step = partial(_step, gradient, curvature, problem.constraints(x), parameters.spread)
+        step = cache(partial(_step, gradient, curvature, problem.constraints(x), parameters.spread))
         remaining, floor = step(_LEAST_DAMPING)[1], max(tolerance, problem.noise(x))
         near_enough = remaining < max(10 * floor, _NEGLIGIBLE)
         here = Optimum(x, value, curvature, near_enough, iteration, remaining)

@@ -1,7 +1,6 @@
 """The highest of a posterior's peaks, where it may have several."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -25,16 +24,10 @@ def find_peak(problem: Problem) -> Optimum:
     best = minimise(problem)
     for starts in (_scanned, _at_bounds):
         for start in list(starts(problem, best)):
-            other = minimise(_from(problem, start))
+            other = minimise(problem, start=start)
             if other.converged and (other.objective < best.objective - 1e-3 or not best.converged):
                 best = other
     return best
-
-
-def _from(problem: Problem, start: Array) -> Problem:
-    parameters = copy(problem.parameters)
-    parameters.start = start
-    return replace(problem, parameters=parameters)
 
 
 def _at_bounds(problem: Problem, best: Optimum) -> Iterator[Array]:
@@ -61,7 +54,7 @@ def _scanned(problem: Problem, best: Optimum) -> Iterator[Array]:
         for value in np.linspace(parameters.lower[i], parameters.upper[i], _SCAN_POINTS):
             start = np.where(np.arange(len(best.x)) == i, value, best.x)
             if np.isfinite(frozen.objective(start)):
-                fits.append(minimise(_from(frozen, start), 1e-2, max_iterations=15))
+                fits.append(minimise(frozen, 1e-2, max_iterations=15, start=start))
         ranked = sorted(fits, key=lambda fit: fit.objective)
         yield from (fit.x for fit in ranked[:2] if np.isfinite(problem.objective(fit.x)))
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.wishart import ExactPolarised, ExactTemperature
 
-MAX_MULTIPOLE = 5000
 _ARCMIN = np.pi / (180 * 60)
 
 

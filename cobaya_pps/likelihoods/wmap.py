@@ -36,8 +36,7 @@ def load_wmap1(
     Only the files that the options need are opened. Leaving out multipoles leaves out their rows
     and columns of the curvature matrices, as the published code does at the ends of its range.
     """
-    wanted = [spectra] if isinstance(spectra, str) else checks.sequence("spectra", spectra)
-    wanted = [checks.choice("spectra", str(name).lower(), ("tt", "te")) for name in wanted]
+    wanted = [checks.choice("spectra", s, ("tt", "te")) for s in checks.words("spectra", spectra)]
     checks.flag("tt_off_diagonal", tt_off_diagonal)
     checks.flag("te_off_diagonal", te_off_diagonal)
     checks.integer("exact_lmax", exact_lmax, 0, TT_LMAX)

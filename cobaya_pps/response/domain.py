@@ -36,12 +36,12 @@ class Axis:
     backward: Callable[[float], float] = float
 
 
+ANGLES = ("thetastar", "cosmomc_theta")
 _THETA = Axis(0.01043, (0.0100, 0.0109))
 AXES = {
     "ombh2": Axis(0.0224, (0.01, 0.04), _log, math.exp),
     "omch2": Axis(0.143, (0.07, 0.26), _log, math.exp),  # of ombh2 + omch2
-    "thetastar": _THETA,
-    "cosmomc_theta": _THETA,
+    **dict.fromkeys(ANGLES, _THETA),
     "H0": Axis(68.0, (45.0, 100.0), _log, math.exp),
     "tau": Axis(0.08, (0.01, 0.35), _root, lambda root: root * root),
     "zrei": Axis(10.0, (4.0, 30.0), _log, math.exp),

@@ -9,7 +9,7 @@ import numpy as np
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.response.boltzmann import derived_names
-from cobaya_pps.response.domain import Domain
+from cobaya_pps.response.domain import ANGLES, Domain
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.response.polynomials import Polynomials
@@ -23,7 +23,6 @@ _SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024
 _RANKS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384)
 _DERIVED_TOLERANCE = 3e-3  # of a derived parameter's spread over the domain
 _WARN_AT = (20, 200, 2000)
-_ANGLES = ("thetastar", "cosmomc_theta")
 
 _log = logging.getLogger("emulator")
 
@@ -194,4 +193,4 @@ def _derived_agree(table: Table, test: Runs) -> bool:
 
 
 def _solves_for_h0(exact: ExactResponse) -> bool:
-    return any(name in exact.names or exact.args.get(name) for name in _ANGLES)
+    return any(name in exact.names or exact.args.get(name) for name in ANGLES)

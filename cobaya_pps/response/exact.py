@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.response import boltzmann, sampling
 from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid
 from cobaya_pps.response.projection import basis_on_grid, grid_weights
 from cobaya_pps.spectrum.basis import Basis
-
-MAX_MULTIPOLE = 5000
 
 # Steps for differences: far above CAMB's numerical noise, and short enough to be linear.
 _STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02}

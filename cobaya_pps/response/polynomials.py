@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.response.domain import Domain
+from cobaya_pps.response.domain import ANGLES, Domain
 
 _DECAY = 0.2  # Each further degree is this much smaller, on an axis that spans its limits.
 _SMALLEST = 5e-6
@@ -30,7 +30,7 @@ class Polynomials:
         natural = np.diff(coordinates.limits)[:, 0]
         share = np.where(np.isfinite(natural), (domain.high - domain.low) / natural, 0.75)
         # At a fixed H0 the peaks move with the densities, which takes a higher degree.
-        stiffness = 1 if {"thetastar", "cosmomc_theta"} & set(coordinates.names) else 1.5
+        stiffness = 1 if set(ANGLES) & set(coordinates.names) else 1.5
         terms = _leading_terms(np.clip(stiffness * _DECAY * share, 0.02, 0.5))
         terms = [((*degrees, 0), size) for degrees, size in terms]
         self.n_smooth = len(terms)
