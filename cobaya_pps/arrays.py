@@ -34,3 +34,10 @@ def apply(matrix: Matrix, vectors: Array) -> Array:
 def least(values: Array) -> float:
     """``values.min()``, NaN included, in a third of the time for the short arrays of one step."""
     return values.item(values.argmin())
+
+
+def stretches(k: Array, marked: Array) -> list[list[float]]:
+    """``[k_low, k_high]`` of each run of `marked` points among the ascending `k`."""
+    changes = np.flatnonzero(np.diff(marked, prepend=False, append=False))
+    edges = np.concatenate([k[:1], np.sqrt(k[1:] * k[:-1]), k[-1:]])
+    return edges[changes].reshape(-1, 2).tolist()

@@ -84,3 +84,11 @@ def mapping(name: str, value: Any, allowed: Collection[str] | None = None) -> di
             hint = f"Did you mean `{close[0]}`?" if close else f"It takes {', '.join(allowed)}."
             raise ValueError(f"`{name}` has no entry `{key}`. {hint}")
     return dict(value)
+
+
+def settings(name: str, defaults: Mapping[str, Any], *blocks: Any) -> dict[str, Any]:
+    """`defaults`, updated by each of `blocks` in turn. An empty entry changes nothing."""
+    result = dict(defaults)
+    for block in blocks:
+        result |= {k: v for k, v in mapping(name, block, defaults).items() if v is not None}
+    return result

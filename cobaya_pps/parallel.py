@@ -1,10 +1,11 @@
 """Independent jobs on every core, with a progress bar."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 Result = TypeVar("Result")
@@ -16,9 +17,21 @@ def count_workers() -> int:
     return min(cpu_count(), int(limit)) if limit.isdigit() and int(limit) else cpu_count()
 
 
+def blas_threads(n_params: int) -> threadpool_limits:
+    """One thread for a problem so small that NumPy's and SciPy's would only spin and fight."""
+    return threadpool_limits(1 if n_params < 1500 else None, user_api="blas")
+
+
 def run_all(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> list[Result]:
     """Return ``job(x)`` for each of `inputs`, in order, from single-threaded worker processes."""
     workers = max(1, min(count_workers(), len(inputs)))
     with parallel_config(backend="loky", inner_max_num_threads=1, idle_worker_timeout=20):
         results = Parallel(workers, return_as="generator")(delayed(job)(x) for x in inputs)
         return list(tqdm(results, desc=title, total=len(inputs), mininterval=1.0))
+
+
+def in_threads(job: Callable[[Any], Result], inputs: Sequence[Any]) -> Iterator[Result]:
+    """Yield ``job(x)`` for each of `inputs`, in order, for jobs that spend their time in NumPy."""
+    with threadpool_limits(1, user_api="blas"):
+        pool = Parallel(count_workers(), backend="threading", return_as="generator")
+        yield from pool(delayed(job)(x) for x in inputs)

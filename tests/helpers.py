@@ -6,6 +6,9 @@ from types import SimpleNamespace
 import numpy as np
 from cobaya import get_model
 
+from cobaya_pps.spectrum.scale import Scale
+from cobaya_pps.spectrum.template import FixedSpectrum, TemplateOptions
+
 INPUTS = Path(__file__).resolve().parents[1] / "input_yaml"
 COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
 QUICK_CAMB = {"mnu": 0, "DoLensing": False, "lens_potential_accuracy": 0}
@@ -18,6 +21,10 @@ def toy_spectra(lmax=900):
     tt = 1000 + 4000 * np.sin(ell / 140) ** 2 * np.exp(-ell / 500)
     ee = 0.05 + 30 * (ell / 900) ** 2
     return np.array([tt, 0.4 * np.sqrt(tt * ee) * np.cos(ell / 50), ee]) * (ell >= 2)
+
+
+def fixed_spectrum(options, unit=1e-10):
+    return FixedSpectrum("spectrum", TemplateOptions.read(options, Scale("P", unit), {}))
 
 
 def write_wmap_files(folder):

@@ -41,7 +41,7 @@ def refused(message, **parts):
         ("Binned", {"spacing": "lin"}, "`spacing` must be one of"),
         ("Binned", {"interpolation": "top_hat", "extrapolate": "power_law"}, "top hats lack"),
         ("Template", {"amplitude": 2.1e-9}, "`amplitude` is in units of `unit`"),
-        ("Template", {"bump": {"amplitude": 0.1, "k": 0.01}}, "`bump.width` must be a finite"),
+        ("Template", {"bump": {"amplitude": 0.1, "k": 0.01}}, "`bump.width` is needed"),
         ("Template", {"bump": BUMP | {"sigma": 1}}, "`bump` has no entry `sigma`"),
         ("Template", {"bump": BUMP | {"k": [1e-4, 1], "width": 1e-5}}, "limit of 20000 nodes"),
     ],

@@ -111,7 +111,10 @@ def flat_chi2(real_wmap):
     return load_wmap1(real_wmap, tt_off_diagonal=False).chi2(dl)
 
 
-@pytest.mark.parametrize("path", sorted(INPUTS.glob("wmap1_*.yaml")), ids=lambda path: path.stem)
+CHAINS = sorted(set(INPUTS.glob("wmap1_*.yaml")) - set(INPUTS.glob("*_deconvolution.yaml")))
+
+
+@pytest.mark.parametrize("path", CHAINS, ids=lambda path: path.stem)
 def test_each_wmap_file_gives_cambs_chi2_for_a_flat_spectrum(path, flat_chi2):
     model = inputs.build_model(inputs.without_emulator(inputs.load(path)), quiet=True)
     point = {

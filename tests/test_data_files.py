@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from cobaya_pps import WMAP1
 from cobaya_pps.likelihoods import wmap_download
-from cobaya_pps.likelihoods.tables import read_table
 from cobaya_pps.likelihoods.wmap import load_wmap1
+from cobaya_pps.tables import read_table
 
 
 @given(

@@ -79,8 +79,7 @@ def test_its_slopes_agree_with_cambs(models):
         found, expected = (r.slopes(np.array(cosmology), nodes) for r in (response, response.exact))
         dl = response.at(np.array(cosmology)).spectra(nodes)
         error, size = (
-            np.sum(change * sky.curvature(dl, change), axis=(1, 2))
-            for change in (found - expected, expected)
+            np.sum(sky.whiten(dl, change) ** 2, axis=1) for change in (found - expected, expected)
         )
         assert np.all(error < 0.03**2 * size)
 

@@ -12,6 +12,7 @@ from scipy import optimize
 from cobaya_pps import fit
 from cobaya_pps.components import inputs
 from cobaya_pps.components.best_fit import fit_model, problem_of
+from cobaya_pps.inference.curvature import DenseRoot
 from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.problem import Parameters, Problem
 from cobaya_pps.inference.quadratic import constrained_step
@@ -32,7 +33,7 @@ def test_a_step_equals_bounded_least_squares(seed, size):
     low, high = -rng.random(size) * rng.integers(0, 2, size), rng.random(size) + 0.01
     expected = optimize.lsq_linear(design, data, (low, high), "bvls", tol=1e-14).x
     rows, limits = np.vstack([np.eye(size), -np.eye(size)]), np.append(low, -high)
-    found = constrained_step(-2 * design.T @ data, design.T @ design, rows, limits)
+    found = constrained_step(-2 * design.T @ data, DenseRoot(design.T @ design), rows, limits)
     np.testing.assert_allclose(found, expected, atol=1e-7)
 
 
@@ -45,7 +46,7 @@ def test_the_fitted_amplitude_of_simulated_skies_is_unbiased():
     def pull(likelihood):
         best = minimise(Problem(parameters, spectrum, response, likelihood), tolerance=1e-4)
         assert best.converged
-        return (best.x[0] - 23) * np.sqrt(best.curvature[0, 0])
+        return (best.x[0] - 23) * np.sqrt(best.curvature.matrix[0, 0])
 
     rng = np.random.default_rng(5)
     skies = [PRESETS["wmap"].observe(truth, True, rng) for _ in range(count)]

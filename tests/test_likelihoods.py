@@ -141,7 +141,7 @@ def test_the_curvature_is_half_the_hessian_at_a_perfect_fit(mock_wmap, tmp_path)
     skies = [PRESETS["wmap"].observe(DL, polarised) for polarised in (False, True)]
     for likelihood in (load_wmap1(tmp_path), *skies):
         rise = (likelihood.chi2(DL + change) + likelihood.chi2(DL - change)) / 2
-        assert np.sum(change * likelihood.curvature(DL, change)) == pytest.approx(rise, rel=1e-5)
+        assert np.sum(likelihood.whiten(DL, change) ** 2) == pytest.approx(rise, rel=1e-5)
 
 
 def test_the_exact_likelihoods_equal_scipys_densities():

@@ -4,6 +4,7 @@ import camb
 import numpy as np
 import pytest
 import sympy
+from helpers import fixed_spectrum
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import quad
@@ -16,7 +17,6 @@ from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline
 from cobaya_pps.spectrum.table import PowerTable
-from cobaya_pps.spectrum.template import FixedSpectrum
 
 KNOTS = np.geomspace(1e-4, 0.2, 7)
 K = np.geomspace(1e-5, 1, 301)
@@ -30,7 +30,7 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def cases():
-    tilt = FixedSpectrum("fiducial", {"amplitude": 1, "n_s": 0.9}, 1)
+    tilt = fixed_spectrum({"amplitude": 1, "n_s": 0.9}, unit=1)
     wiggle = 0.2 * np.sin(np.arange(7.0))
     for quantity, y in (("P", 23 * (1 + wiggle)), ("lnP", 3 + wiggle)):
         scale = Scale(quantity)
@@ -40,7 +40,7 @@ def cases():
         yield NodeSpectrum(Bins(7, 1e-4, 0.2), scale, "power_law"), y
         yield NodeSpectrum(Bins(7, 1e-4, 0.2, "linear", "top_hat"), scale, fiducial=tilt), y
         yield TauScaled(NodeSpectrum(Spline(KNOTS), scale)), np.append(y, 0.1)
-    fixed = FixedSpectrum("spectrum", BUMP, 1e-10)
+    fixed = fixed_spectrum(BUMP)
     yield fixed.template, fixed.params
 
 
@@ -91,7 +91,7 @@ def test_top_hats_fill_their_bins():
 def test_a_template_equals_cambs_power_law_times_its_bump():
     params = camb.set_params(H0=70, As=21e-10, ns=0.96, nrun=-0.03)
     bump = 1 + 0.3 * np.exp(-(np.log(K / 0.01) ** 2) / (2 * 0.05**2))
-    found = FixedSpectrum("spectrum", BUMP, 1e-10)(np.log(K))
+    found = fixed_spectrum(BUMP)(np.log(K))
     np.testing.assert_allclose(found, params.scalar_power(K) * bump, rtol=1e-12)
 
 
@@ -145,5 +145,5 @@ def test_cambs_spline_of_the_table_stays_positive_across_jumps(seed):
 
 def test_overflow_and_deep_dips_are_unphysical():
     assert NodeSpectrum(Spline(KNOTS)).physical_nodes(np.full(7, 800.0)) is None
-    fixed = FixedSpectrum("spectrum", BUMP, 1e-10)
+    fixed = fixed_spectrum(BUMP)
     assert fixed.template.physical_nodes(np.where(np.arange(6) == 3, -1.0001, fixed.params)) is None

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from cobaya.model import Model
 from cobaya.theories.camb.camb import CambTransfers
-from threadpoolctl import threadpool_limits
 
 from cobaya_pps import files
 from cobaya_pps.arrays import Array
@@ -22,7 +21,9 @@ from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.inference.search import find_peak
+from cobaya_pps.parallel import blas_threads
 from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.kernel import Response
 
 _OUTPUTS = ("fit.json", "fit.covmat")
 # Settings of stock camb that concern its own handling of P(k), and not the transfer functions.
@@ -111,16 +112,11 @@ def fit(
     return result
 
 
-def blas_threads(model: Model) -> threadpool_limits:
-    """One thread for a model whose products are so small that more would only spin."""
-    return threadpool_limits(1 if model.prior.d() < 200 else None, user_api="blas")
-
-
 def fit_model(model: Model) -> FitResult:
     """As `fit`, for a model that is built already."""
     if not model.prior.d():
         raise ValueError("The model has no sampled parameter to fit.")
-    with blas_threads(model):
+    with blas_threads(model.prior.d()):
         problem = problem_of(model)
         best, parameters = find_peak(problem), problem.parameters
         covariance = best.covariance(parameters)
@@ -149,10 +145,14 @@ def fit_model(model: Model) -> FitResult:
 
 def problem_of(model: Model) -> Problem:
     """The posterior of `model`, whether `FastCl` or stock ``camb`` computes its spectra."""
-    basis = spectrum_theory(model).spectrum(model).basis
+    return whole_problem(model, *spectra_source(model))
+
+
+def spectra_source(model: Model) -> tuple[CambInputs, Response]:
+    """What CAMB is given in `model`, and the response that follows."""
     for cosmology in find_all(model, Cosmology):
         if cosmology.response is not None:
-            return whole_problem(model, cosmology.inputs, cosmology.response)
+            return cosmology.inputs, cosmology.response
     for transfers in find_all(model, CambTransfers):
         camb, wanted = transfers.cobaya_camb, transfers.cobaya_camb.requested()
         settings = {k: v for k, v in camb.extra_args.items() if k not in _NOT_FOR_KERNEL}
@@ -162,6 +162,7 @@ def problem_of(model: Model) -> Problem:
         if limitation := given.limitation():
             raise ValueError(f"The fit cannot handle {limitation}.")
         if "unlensed_Cl" in wanted:
+            basis = spectrum_theory(model).spectrum(model).basis
             lmax = max(wanted["unlensed_Cl"].values())
-            return whole_problem(model, given, ExactResponse(basis, lmax, given.fixed, given.names))
+            return given, ExactResponse(basis, lmax, given.fixed, given.names)
     raise ValueError("The fit needs a likelihood of the unlensed CMB spectra.")

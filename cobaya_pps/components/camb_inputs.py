@@ -25,10 +25,13 @@ class CambInputs:
         Keyword arguments of ``camb.set_params``: settings, and parameters that do not vary.
     varying
         The model's names of the other parameters.
+    parameters
+        CAMB's names of all the parameters, as against the settings.
     """
 
     fixed: dict[str, Any]
     varying: list[str]
+    parameters: list[str]
 
     @classmethod
     def of(cls, model: Model, names: Sequence[str], settings: Mapping[str, Any]) -> "CambInputs":
@@ -36,9 +39,8 @@ class CambInputs:
         varying = sorted((name for name in names if drivers(model, [name])), key=camb_name)
         constant = [name for name in names if name not in varying]
         values = input_values(model, constant, prior_box(model).mean(axis=1)).tolist()
-        return cls(
-            {**settings, **dict(zip(map(camb_name, constant), values, strict=True))}, varying
-        )
+        fixed = {**settings, **dict(zip(map(camb_name, constant), values, strict=True))}
+        return cls(fixed, varying, list(map(camb_name, names)))
 
     @property
     def names(self) -> list[str]:

@@ -10,6 +10,7 @@ from cobaya.input import load_input_dict
 from cobaya.model import Model, get_model
 from cobaya.theories.camb import CAMB
 
+from cobaya_pps import checks
 from cobaya_pps.components.fast_cl import FastCl
 from cobaya_pps.response.sampling import EVERY_L
 
@@ -17,6 +18,7 @@ Info: TypeAlias = dict[str, Any]
 Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
 
 _MODEL_KEYS = ("params", "prior", "theory", "likelihood", "packages_path", "stop_at_error", "debug")
+_COBAYAS_OPTIONS = ("class", "external", "python_path")
 
 
 def load(source: Source) -> Info:
@@ -43,7 +45,7 @@ def without_emulator(info: Info) -> Info:
     """`info` with an exact `FastCl`, for when only a few cosmologies are needed."""
     changed = {
         name: {**options, "emulate": False, "version": None}
-        for name, options in _theories(info, FastCl).items()
+        for name, options in blocks(info, "theory", FastCl).items()
     }
     return {**info, "theory": {**info["theory"], **changed}}
 
@@ -51,24 +53,35 @@ def without_emulator(info: Info) -> Info:
 def with_stock_camb(info: Info, extra_args: Mapping[str, Any] | None = None) -> Info:
     """`info` with Cobaya's own ``camb`` computing every multipole, in place of any `FastCl`."""
     theories = dict(info["theory"])
-    for name, options in _theories(info, FastCl).items():
+    for name, options in blocks(info, "theory", FastCl).items():
         del theories[name]
         settings = {"lens_potential_accuracy": 0, **(options.get("extra_args") or {})}
         theories["camb"] = {"external_primordial_pk": True, "extra_args": settings}
-    for name, options in _theories({"theory": theories}, CAMB).items():
+    for name, options in blocks({"theory": theories}, "theory", CAMB).items():
         settings = {**(options.get("extra_args") or {}), "lSampleBoost": EVERY_L}
         settings.pop("Accuracy.lSampleBoost", None)
         theories[name] = {**options, "extra_args": {**settings, **(extra_args or {})}}
     return {**info, "theory": theories}
 
 
-def _theories(info: Info, kind: type) -> dict[str, Info]:
+def blocks(info: Info, kind: str, base: type) -> dict[str, Info]:
+    """The entries under ``theory`` or ``likelihood`` whose class derives from `base`."""
     found = {}
-    for name, options in (info.get("theory") or {}).items():
-        options = options or {}
-        cls = options.get("external") or get_component_class(
-            name, "theory", options.get("python_path"), options.get("class")
-        )
-        if isinstance(cls, type) and issubclass(cls, kind):
-            found[name] = options
+    for name, entry in checks.mapping(kind, info.get(kind)).items():
+        options = entry if isinstance(entry, Mapping) else {"external": entry} if entry else {}
+        cls = component_class(name, kind, options)
+        if isinstance(cls, type) and issubclass(cls, base):
+            found[name] = dict(options)
     return found
+
+
+def component_class(name: str, kind: str, options: Mapping[str, Any]) -> Any:
+    """What Cobaya would load for this entry: a class, or a user's function."""
+    return options.get("external") or get_component_class(
+        name, kind, options.get("python_path"), options.get("class")
+    )
+
+
+def own_options(name: str, cls: Any, options: Mapping[str, Any]) -> Info:
+    """The entries of a block that Cobaya will not see, checked as it would check them."""
+    return checks.mapping(name, options, [*cls.get_defaults(), *_COBAYAS_OPTIONS])

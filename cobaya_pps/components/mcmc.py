@@ -9,9 +9,10 @@ from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
-from cobaya_pps.components.best_fit import FitResult, blas_threads, fit_model
+from cobaya_pps.components.best_fit import FitResult, fit_model
 from cobaya_pps.components.chain import BURN_IN
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.parallel import blas_threads
 
 
 class MCMC(CobayaMCMC):
@@ -57,7 +58,7 @@ class MCMC(CobayaMCMC):
         super().set_proposer_blocking()
 
     def run(self) -> None:
-        with blas_threads(self.model):
+        with blas_threads(self.model.prior.d()):
             super().run()
 
     def check_convergence_and_learn_proposal(self) -> None:

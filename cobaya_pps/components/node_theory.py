@@ -1,26 +1,24 @@
 """What `SplinePPS` and `BinnedPPS` share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from cobaya.model import Model
 
 from cobaya_pps import checks
 from cobaya_pps.components.spectrum_theory import SpectrumTheory, check_plausible, flat_prior
+from cobaya_pps.components.templates import read_template
 from cobaya_pps.spectrum.base import TYPICAL_POWER
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline
-from cobaya_pps.spectrum.template import SHAPE_OPTIONS, FixedSpectrum
+from cobaya_pps.spectrum.template import POWER_LAW, SHAPE_OPTIONS, FixedSpectrum
 
 
 class NodeTheory(SpectrumTheory):
     """A spectrum with one parameter at each node: ``pps_1`` to ``pps_N``."""
-
-    bounds: Any
-    fiducial: Any
-    extrapolate: str
 
     @classmethod
     def make_curve(cls, options: Mapping[str, Any]) -> Spline | Bins:
@@ -28,9 +26,20 @@ class NodeTheory(SpectrumTheory):
         raise NotImplementedError
 
     @classmethod
+    def make_spectrum(cls, options: Mapping[str, Any], signed: bool = False) -> NodeSpectrum:
+        """The spectrum that `options` describe, before any scaling by tau."""
+        fiducial = None
+        if shape := checks.mapping("fiducial", options["fiducial"], SHAPE_OPTIONS):
+            template = read_template("fiducial", shape, {"amplitude": 1}, Scale("P", 1))
+            ranges = {**template.ranges, POWER_LAW[0]: (1, 1)}
+            fiducial = FixedSpectrum("fiducial", replace(template, ranges=ranges))
+        curve, scale = cls.make_curve(options), Scale(options["quantity"], options["unit"])
+        return NodeSpectrum(curve, scale, options["extrapolate"], fiducial, signed)
+
+    @classmethod
     def generate_params(cls, options: Mapping[str, Any]) -> dict[str, Any]:
         scale = Scale(options["quantity"], options["unit"])
-        bounds = _read_bounds(options["bounds"], cls.make_curve(options).size, scale)
+        bounds = read_bounds(options["bounds"], cls.make_curve(options).size, scale)
         start = scale.parameter(TYPICAL_POWER / scale.unit)
         step = scale.step(TYPICAL_POWER, 0.02)
         symbol = r"\ln\mathcal{P}" if scale.logarithmic else r"\mathcal{P}"
@@ -43,17 +52,14 @@ class NodeTheory(SpectrumTheory):
 
     def set_up(self) -> None:
         super().set_up()
-        fiducial = None
-        if shape := checks.mapping("fiducial", self.fiducial, SHAPE_OPTIONS):
-            fiducial = FixedSpectrum("fiducial", {**shape, "amplitude": 1}, unit=1)
-        scale = Scale(self.quantity, self.unit)
-        self.nodes = NodeSpectrum(self.make_curve(vars(self)), scale, self.extrapolate, fiducial)
+        self.nodes = self.make_spectrum(vars(self))
 
     def build(self, model: Model) -> NodeSpectrum:
         return self.nodes
 
 
-def _read_bounds(value: Any, count: int, scale: Scale) -> list[tuple[float, float]]:
+def read_bounds(value: Any, count: int, scale: Scale) -> list[tuple[float, float]]:
+    """The limits on P/unit at each of `count` nodes, from the option ``bounds``."""
     entries = checks.sequence("bounds", value)
     pairs = entries if checks.is_list(entries[0]) else [entries] * count
     if len(pairs) != count:

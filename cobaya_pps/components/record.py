@@ -19,10 +19,17 @@ from cobaya_pps import __version__
 
 def make_record(options: Mapping[str, Any]) -> dict[str, str]:
     """What to store as a component's version."""
-    text = json.dumps(options, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    text = json.dumps(options, default=_plain)
     # Cobaya stores an empty block as null.
     plain = {name: None if value == {} else value for name, value in json.loads(text).items()}
     return {"cobaya_pps": __version__, "options": json.dumps(plain)}
+
+
+def _plain(value: Any) -> Any:
+    """A function's own text holds its address, which differs from run to run."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return getattr(value, "__qualname__", type(value).__name__) if callable(value) else str(value)
 
 
 def compare_records(old: Any, new: Mapping[str, str]) -> None:

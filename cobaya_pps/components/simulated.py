@@ -6,13 +6,12 @@ import numpy as np
 
 from cobaya_pps import checks
 from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.components.spectrum_theory import check_plausible
+from cobaya_pps.components.templates import read_template
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response import sampling
 from cobaya_pps.response.boltzmann import stock_spectra
-from cobaya_pps.spectrum.scale import Scale
-from cobaya_pps.spectrum.template import SHAPE_OPTIONS, FixedSpectrum
+from cobaya_pps.spectrum.template import FixedSpectrum
 
 _COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
 _SPECTRUM = {"amplitude": 21.0, "n_s": 0.965}
@@ -42,10 +41,7 @@ class Simulated(CmbComponent):
         rng = np.random.default_rng(checks.integer("seed", self.seed, 0))
         scatter = checks.flag("scatter", self.scatter)
 
-        options = checks.mapping("spectrum", self.spectrum, ["amplitude", *SHAPE_OPTIONS])
-        scale = Scale("P")
-        self.truth = FixedSpectrum("spectrum", _SPECTRUM | options, scale.unit)
-        check_plausible("spectrum.amplitude", self.truth.params[0], self.truth.params[0], scale)
+        self.truth = FixedSpectrum("spectrum", read_template("spectrum", self.spectrum, _SPECTRUM))
         given = checks.mapping("cosmology", self.cosmology)
         if primordial := sorted({"As", "ns", "nrun", "nrunrun", "r"} & set(given)):
             raise ValueError(f"`cosmology` cannot set `{primordial[0]}`. Use `spectrum`.")

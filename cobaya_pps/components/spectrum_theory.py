@@ -32,10 +32,22 @@ class SpectrumTheory(Component):
         raise NotImplementedError
 
     @classmethod
+    def with_defaults(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """A user's `options`, and the defaults of the rest."""
+        return {**cls.get_defaults(), **cls.implied(options), **options}
+
+    @classmethod
+    def implied(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults that follow from a user's `options`."""
+        return {}
+
+    @classmethod
     def get_modified_defaults(
         cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
-        return {**defaults, "params": cls.generate_params({**defaults, **(input_options or {})})}
+        given = input_options or {}
+        defaults = {**defaults, **cls.implied(given)}
+        return {**defaults, "params": cls.generate_params({**defaults, **given})}
 
     def set_up(self) -> None:
         generated = self.generate_params(vars(self))

@@ -20,12 +20,11 @@ class SplinePPS(NodeTheory):
     bibtex_file = "sealfon.bibtex"
 
     @classmethod
-    def get_modified_defaults(
-        cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
-        if (knots := (input_options or {}).get("k_knots")) is not None:
-            defaults = {**defaults, **_implied(knots)}
-        return super().get_modified_defaults(defaults, input_options)
+    def implied(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        if (knots := options.get("k_knots")) is None:
+            return {}
+        values = [checks.number("k_knots", k) for k in checks.sequence("k_knots", knots)]
+        return {"n_knots": len(values), "k_min": values[0], "k_max": values[-1]}
 
     @classmethod
     def make_curve(cls, options: Mapping[str, Any]) -> Spline:
@@ -33,12 +32,7 @@ class SplinePPS(NodeTheory):
             count = checks.integer("n_knots", options["n_knots"], 1, MAX_KNOTS)
             knots = np.geomspace(*k_range(options["k_min"], options["k_max"]), count)
         else:
-            for name, implied in _implied(knots).items():
+            for name, implied in cls.implied(options).items():
                 if options[name] != implied:
                     raise ValueError(f"`{name}` disagrees with `k_knots`. Give one or the other.")
         return Spline(knots, options["boundary"], options["variable"])
-
-
-def _implied(knots: Any) -> dict[str, Any]:
-    values = [checks.number("k_knots", k) for k in checks.sequence("k_knots", knots)]
-    return {"n_knots": len(values), "k_min": values[0], "k_max": values[-1]}

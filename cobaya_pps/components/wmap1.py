@@ -33,19 +33,23 @@ class WMAP1(CmbComponent):
     """
 
     path: str | None
+    tt_off_diagonal: bool
+    te_off_diagonal: bool
 
     _unrecorded = ("path",)
     _at_resume_prefer_new = (*CmbComponent._at_resume_prefer_new, "path")
 
-    def load(self) -> CmbLikelihood:
+    def folder(self) -> Path:
+        """Where the files are."""
         if self.path is not None:
-            folder = Path(str(self.path)).expanduser()
-        elif self.packages_path:
-            folder = Path(self.get_path(self.packages_path))
-        else:
+            return Path(str(self.path)).expanduser()
+        if not self.packages_path:
             raise ComponentNotInstalledError(self.log, "The data are not installed. %s", _REMEDY)
+        return Path(self.get_path(self.packages_path))
+
+    def load(self) -> CmbLikelihood:
         try:
-            return load_wmap1(folder, **{name: getattr(self, name) for name in _OPTIONS})
+            return load_wmap1(self.folder(), **{name: getattr(self, name) for name in _OPTIONS})
         except (FileNotFoundError, NotADirectoryError) as error:
             remedy = _REMEDY
             if (name := Path(error.filename).name).endswith("_offdiag.dat"):

@@ -19,8 +19,7 @@ def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> f
 
     An error e in the spectra adds e'Fe, and a term linear in the residuals of variance 4 e'Fe.
     """
-    error = approximate - exact
-    size = max(float(np.sum(error * likelihood.curvature(exact, error))), 0.0)
+    size = np.sum(likelihood.whiten(exact, approximate - exact) ** 2)
     return float(np.sqrt(4 * size + size**2))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from cobaya_pps.arrays import Array, Matrix
+from cobaya_pps.inference.curvature import Curvature
 from cobaya_pps.inference.problem import Parameters, Problem
 from cobaya_pps.inference.quadratic import constrained_step
 
@@ -33,7 +34,7 @@ class Optimum:
 
     x: Array
     objective: float
-    curvature: Array
+    curvature: Curvature
     converged: bool
     iterations: int
     remaining: float
@@ -44,19 +45,25 @@ class Optimum:
         `extra` is a further precision for each parameter.
         """
         box = 12 / (parameters.upper - parameters.lower) ** 2
-        precision = self.curvature + np.diag(box + extra + _LEAST_DAMPING / parameters.spread**2)
+        ridge = box + extra + _LEAST_DAMPING / parameters.spread**2
+        precision = self.curvature.matrix + np.diag(ridge)
         inverse = cho_solve(cho_factor(precision), np.eye(len(precision)))
         return (inverse + inverse.T) / 2
 
 
 def minimise(
-    problem: Problem, tolerance: float = 1e-6, max_iterations: int = 300, start: Array | None = None
+    problem: Problem,
+    tolerance: float = 1e-6,
+    max_iterations: int = 300,
+    start: Array | None = None,
+    near: bool = False,
 ) -> Optimum:
     """Find the posterior's peak from `start`, which defaults to the parameters' own.
 
     It stops once an undamped step would lower the objective by less than `tolerance`, or than the
     numerical noise. If it stalls or runs out of steps first, it has converged only if that gain
-    is within ten times as much, or below 0.01.
+    is within ten times as much, or below 0.01. If the start is `near` the peak, steps begin
+    undamped.
     """
     parameters = problem.parameters
     x = np.clip(parameters.start if start is None else start, parameters.lower, parameters.upper)
@@ -69,7 +76,7 @@ def minimise(
             f"The posterior is zero where the fit starts ({where}). "
             "Give these parameters a `ref` at which the model is valid."
         )
-    damping, iteration = 1.0, 0
+    damping, iteration = _LEAST_DAMPING if near else 1.0, 0
     while True:
         gradient, curvature = problem.derivatives(x)
         step = cache(partial(_step, gradient, curvature, problem.constraints(x), parameters.spread))
@@ -106,12 +113,11 @@ def _trials(
 
 def _step(
     gradient: Array,
-    curvature: Array,
+    curvature: Curvature,
     constraints: tuple[Matrix, Array],
     spread: Array,
     damping: float,
 ) -> tuple[Array, float]:
     """A step, and by how much it promises to lower the objective."""
-    ridge = damping / spread**2 + 1e-13 * np.diag(curvature)
-    step = constrained_step(gradient, curvature + np.diag(ridge), *constraints)
-    return step, float(-(gradient @ step + step @ curvature @ step))
+    step = constrained_step(gradient, curvature.root(damping / spread**2), *constraints)
+    return step, float(-gradient @ step - curvature.along(step))

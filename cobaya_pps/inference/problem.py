@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.inference.curvature import Curvature
 from cobaya_pps.likelihoods.base import CmbLikelihood
-from cobaya_pps.response.kernel import CosmologyError, Response
+from cobaya_pps.response.kernel import CosmologyError, FixedResponse, Kernel, Response
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.penalty import Penalty
 
@@ -72,6 +73,23 @@ class Problem:
     strength: float = 0.0
     priors: Sequence[Prior] = ()
 
+    @classmethod
+    def of_spectrum(
+        cls,
+        spectrum: Spectrum,
+        kernel: Kernel,
+        likelihood: CmbLikelihood,
+        start: Array,
+        bounds: Array,
+        penalty: Penalty | None = None,
+    ) -> "Problem":
+        """The spectrum's parameters alone, each with a row of `bounds`, at one cosmology."""
+        names, (lower, upper) = [f"pps_{i + 1}" for i in range(len(start))], bounds.T
+        parameters = Parameters(
+            names, start, lower, upper, spectrum.spread, len(start), spectrum.scanned
+        )
+        return cls(parameters, spectrum, FixedResponse(kernel), likelihood, penalty)
+
     def spectra(self, x: Array) -> Array | None:
         """``dl``, or None if the spectrum is unphysical or CAMB rejects the cosmology."""
         y, cosmology = self.parameters.split(x)
@@ -98,33 +116,36 @@ class Problem:
         of_response = self.response.noise(self.parameters.split(x)[1])
         return max([of_response, *(prior.noise for prior in self.priors)])
 
-    def derivatives(self, x: Array) -> tuple[Array, Array]:
-        """The gradient of `objective`, and the expectation of half its Hessian.
-
-        The second is the inverse of the posterior's covariance in the Gaussian approximation.
-        """
-        y, cosmology = self.parameters.split(x)
-        y_by_x, cosmology_by_x = self.parameters.split_jacobian(x)
-        gradient, curvature = np.zeros(len(x)), np.zeros((len(x), len(x)))
-        if self.likelihood is not None:
-            nodes, kernel = self.spectrum.nodes(y), self.response.at(cosmology)
-            dl = kernel.spectra(nodes)
-            jacobian = kernel.push(nodes, (self.spectrum.nodes_jacobian(y) @ y_by_x).T)
-            if len(cosmology):
-                slopes = self.response.slopes(cosmology, nodes)
-                jacobian = jacobian + np.tensordot(dense(cosmology_by_x).T, slopes, 1)
-            rows = jacobian.reshape(len(x), -1)
-            gradient += rows @ self.likelihood.gradient(dl).ravel()
-            curvature += rows @ self.likelihood.curvature(dl, jacobian).reshape(len(x), -1).T
+    def derivatives(self, x: Array) -> tuple[Array, Curvature]:
+        """The gradient of `objective`, and the expectation of half its Hessian."""
+        gradient, data = self.whitened_jacobian(x)
+        smoothing, of_priors = sparse.csr_array((len(x), len(x))), None
         if self.penalty is not None:
-            operator = self.penalty.operator @ y_by_x[: self.penalty.size]
-            roughness = self.penalty.operator @ y[: self.penalty.size]
+            size = self.penalty.size
+            operator = self.penalty.operator @ self.parameters.split_jacobian(x)[0][:size]
+            roughness = self.penalty.operator @ self.parameters.split(x)[0][:size]
             gradient += 4 * self.strength * (operator.T @ roughness)
-            curvature += 2 * self.strength * dense(operator.T @ operator)
+            smoothing = 2 * self.strength * (operator.T @ operator)
         for prior in self.priors:
             its_gradient, its_curvature = prior.derivatives(x)
-            gradient, curvature = gradient + its_gradient, curvature + its_curvature
-        return gradient, curvature
+            gradient += its_gradient
+            of_priors = its_curvature if of_priors is None else of_priors + its_curvature
+        return gradient, Curvature(data, smoothing, of_priors)
+
+    def whitened_jacobian(self, x: Array) -> tuple[Array, Array]:
+        """The gradient of the data's chi-squared, and the A whose A'A is their Fisher matrix."""
+        if self.likelihood is None:
+            return np.zeros(len(x)), np.empty((0, len(x)))
+        y, cosmology = self.parameters.split(x)
+        y_by_x, cosmology_by_x = self.parameters.split_jacobian(x)
+        nodes, kernel = self.spectrum.nodes(y), self.response.at(cosmology)
+        dl = kernel.spectra(nodes)
+        jacobian = kernel.push(nodes, (self.spectrum.nodes_jacobian(y) @ y_by_x).T)
+        if len(cosmology):
+            slopes = self.response.slopes(cosmology, nodes)
+            jacobian = jacobian + np.tensordot(dense(cosmology_by_x).T, slopes, 1)
+        gradient = jacobian.reshape(len(x), -1) @ self.likelihood.gradient(dl).ravel()
+        return gradient, self.likelihood.whiten(dl, jacobian).T
 
     def constraints(self, x: Array) -> tuple[Matrix, Array]:
         """G and h such that a step d with ``G @ d >= h`` keeps to the bounds and keeps P > 0."""

@@ -8,7 +8,7 @@ import numpy as np
 from cobaya_pps.arrays import Array, dense
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
-from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.response.kernel import FixedResponse
 
 _SCAN_POINTS = 24
 _SIGMAS = 2.5
@@ -49,7 +49,8 @@ def _scanned(problem: Problem, best: Optimum) -> Iterator[Array]:
     parameters = problem.parameters
     for i in parameters.scanned:
         kernel = problem.response.at(parameters.split(best.x)[1])
-        frozen = replace(problem, response=_Frozen(problem.response.names, kernel), priors=())
+        # The scan ignores the cosmology, so that it needs no run of CAMB.
+        frozen = replace(problem, response=FixedResponse(kernel, problem.response.names), priors=())
         fits = []
         for value in np.linspace(parameters.lower[i], parameters.upper[i], _SCAN_POINTS):
             start = np.where(np.arange(len(best.x)) == i, value, best.x)
@@ -57,19 +58,3 @@ def _scanned(problem: Problem, best: Optimum) -> Iterator[Array]:
                 fits.append(minimise(frozen, 1e-2, max_iterations=15, start=start))
         ranked = sorted(fits, key=lambda fit: fit.objective)
         yield from (fit.x for fit in ranked[:2] if np.isfinite(problem.objective(fit.x)))
-
-
-class _Frozen:
-    """A response that ignores the cosmology, so that a scan needs no run of CAMB."""
-
-    def __init__(self, names: tuple[str, ...], kernel: Kernel) -> None:
-        self.names, self._kernel = names, kernel
-
-    def at(self, cosmology: Array) -> Kernel:
-        return self._kernel
-
-    def slopes(self, cosmology: Array, nodes: Array) -> Array:
-        return np.zeros((len(self.names), 3, self._kernel.grid.lmax + 1))
-
-    def noise(self, cosmology: Array) -> float:
-        return 0.0

@@ -1,9 +1,10 @@
 """What every CMB likelihood offers. See `cobaya_pps.arrays` for the layout of ``dl``."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,9 +22,21 @@ class Measurement:
 
 
 class CmbLikelihood(ABC):
-    """A likelihood of the CMB spectra. ``dl`` may run beyond `lmax`."""
+    """A likelihood of the CMB spectra. ``dl`` may run beyond `lmax`.
+
+    It may hold a batch of mock skies in place of the data. ``dl`` then has one model for each.
+
+    Attributes
+    ----------
+    size
+        The number of data points.
+    n_spectra
+        How many rows of ``dl`` it reads. The rest may be left out.
+    """
 
     lmax: int
+    size: int
+    n_spectra: int
 
     @abstractmethod
     def chi2(self, dl: Array) -> Array:
@@ -34,15 +47,68 @@ class CmbLikelihood(ABC):
         """The derivative of `chi2`, shaped like `dl`."""
 
     @abstractmethod
-    def curvature(self, dl: Array, changes: Array) -> Array:
-        """The Fisher matrix F at the one model `dl`, applied to a batch of `changes` to it.
+    def whiten(self, dl: Array, changes: Array) -> Array:
+        """A root of the Fisher matrix at the one model `dl`, applied to a batch of `changes` to it.
 
-        Near a good fit a change c adds c'Fc to `chi2`.
+        The result has `size` values for each change. Near a good fit their squares add to `chi2`.
         """
+
+    @abstractmethod
+    def residuals(self, dl: Array, reference: Array) -> Array:
+        """Data less model, with its skewness taken out, and whitened at the model `reference`."""
 
     @abstractmethod
     def measurements(self, dl: Array) -> list[Measurement]:
         """The data, with diagonal errors under the one model `dl`."""
+
+    @abstractmethod
+    def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
+        """The likelihood of `count` skies drawn from the one model `dl`."""
+
+    @abstractmethod
+    def select(self, index: Array | int) -> Self:
+        """The likelihood of some of the skies in a batch. A single sky stands for them all."""
+
+    @abstractmethod
+    def replaced(self, values: Array) -> Self:
+        """The likelihood with `values`, laid out like ``dl``, as its data; NaN keeps a datum."""
+
+
+class PerMultipole(CmbLikelihood):
+    """A likelihood with `data` at each of the multipoles `ell`, for the `rows` of ``dl``."""
+
+    def __init__(self, ell: Array, data: Array, rows: int | slice) -> None:
+        self.ell, self.lmax, self._index = ell, int(ell[-1]), as_index(ell)
+        self._measured = (..., rows, self._index)
+        self._axes = 2 if isinstance(rows, slice) else 1
+        self.size = int(np.prod(data.shape[-self._axes :]))
+        self._take(data)
+
+    def residuals(self, dl: Array, reference: Array) -> Array:
+        departure = self._departure(dl)
+        changes = np.zeros((*departure.shape[: -self._axes], *dl.shape[-2:]))
+        changes[self._measured] = departure
+        return self.whiten(reference, changes)
+
+    def select(self, index: Array | int) -> Self:
+        return self if self.data.ndim == self._axes else self.with_data(self.data[index])
+
+    def replaced(self, values: Array) -> Self:
+        given = values[self._measured]
+        return self.with_data(np.where(np.isnan(given), self.data, given))
+
+    def with_data(self, data: Array) -> Self:
+        """The same likelihood of other data, which may be a batch."""
+        other = copy.copy(self)
+        other._take(data)
+        return other
+
+    def _take(self, data: Array) -> None:
+        self.data = data
+
+    def _departure(self, dl: Array) -> Array:
+        """Data less model to first order, and close to normal beyond it."""
+        return self.data - dl[self._measured]
 
 
 class Joint(CmbLikelihood):
@@ -51,6 +117,8 @@ class Joint(CmbLikelihood):
     def __init__(self, parts: Sequence[CmbLikelihood]) -> None:
         self.parts = list(parts)
         self.lmax = max(part.lmax for part in parts)
+        self.size = sum(part.size for part in parts)
+        self.n_spectra = max(part.n_spectra for part in parts)
 
     def chi2(self, dl: Array) -> Array:
         total: Any = 0.0
@@ -59,16 +127,28 @@ class Joint(CmbLikelihood):
         return total
 
     def gradient(self, dl: Array) -> Array:
-        return np.sum([part.gradient(dl) for part in self.parts], axis=0)
-
-    def curvature(self, dl: Array, changes: Array) -> Array:
-        total = self.parts[0].curvature(dl, changes)
+        total = self.parts[0].gradient(dl)
         for part in self.parts[1:]:
-            total += part.curvature(dl, changes)
+            total += part.gradient(dl)
         return total
+
+    def whiten(self, dl: Array, changes: Array) -> Array:
+        return np.concatenate([part.whiten(dl, changes) for part in self.parts], axis=-1)
+
+    def residuals(self, dl: Array, reference: Array) -> Array:
+        return np.concatenate([part.residuals(dl, reference) for part in self.parts], axis=-1)
 
     def measurements(self, dl: Array) -> list[Measurement]:
         return [found for part in self.parts for found in part.measurements(dl)]
+
+    def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
+        return type(self)([part.mocks(dl, rng, count) for part in self.parts])
+
+    def select(self, index: Array | int) -> Self:
+        return type(self)([part.select(index) for part in self.parts])
+
+    def replaced(self, values: Array) -> Self:
+        return type(self)([part.replaced(values) for part in self.parts])
 
 
 def as_index(ell: Array) -> slice | Array:
@@ -80,5 +160,14 @@ def with_invalid(likelihood: CmbLikelihood, dl: Array, valid: Array) -> Array:
     """`chi2` of a batch in which only the models marked `valid` can be evaluated."""
     result = np.full(valid.shape, np.inf)
     if valid.any():
-        result[valid] = likelihood.chi2(dl[valid])
+        result[valid] = likelihood.select(valid).chi2(dl[valid])
     return result[()]
+
+
+def normal_excess(ratio: Array) -> Array:
+    """`ratio` - 1 to first order, but nearly normal where `ratio` is a reduced chi-squared.
+
+    It is the signed root of the deviance, as in Hamimeche and Lewis (2008).
+    """
+    excess = ratio - 1
+    return np.copysign(np.sqrt(np.abs(2 * (excess - np.log(ratio)))), excess)

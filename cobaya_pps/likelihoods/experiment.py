@@ -8,7 +8,7 @@ import numpy as np
 from cobaya_pps import checks
 from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.likelihoods.base import CmbLikelihood
-from cobaya_pps.likelihoods.wishart import ExactPolarised, ExactTemperature
+from cobaya_pps.likelihoods.wishart import ExactPolarised, ExactTemperature, draw_wishart
 
 _ARCMIN = np.pi / (180 * 60)
 
@@ -94,7 +94,7 @@ class Experiment:
             )
         noise, data = self.noise, dl[:, self.ell]
         if rng is not None:
-            data = _draw_wishart(data + noise, self.modes, rng, batch) - noise
+            data = draw_wishart(data + noise, self.modes, rng, batch) - noise
         if polarised:
             return ExactPolarised(self.ell, data, noise, self.modes)
         return ExactTemperature(self.ell, data[..., 0, :], noise[0], self.modes)
@@ -107,18 +107,3 @@ PRESETS = {
     "wmap": Experiment(beam_fwhm=17.74, noise_t=828, noise_e=1171, sky_fraction=0.8, lmax=900),
     "planck": Experiment(beam_fwhm=7.0, noise_t=35, noise_e=70, sky_fraction=0.8, lmax=2000),
 }
-
-
-def _draw_wishart(
-    mean: Array, modes: Array, rng: np.random.Generator, batch: tuple[int, ...]
-) -> Array:
-    """Bartlett's construction, which allows a fractional number of modes."""
-    tt, te, ee = mean
-    shape = (*batch, len(modes))
-    along = np.sqrt(rng.chisquare(modes, shape))
-    # The part of E that follows T, and the part that is independent of it.
-    independent = np.sqrt(ee - te * te / tt)
-    parallel = te / np.sqrt(tt) * along + independent * rng.standard_normal(shape)
-    across = independent**2 * 2 * rng.gamma(np.maximum(modes - 1, 0) / 2, size=shape)
-    sums = [tt * along**2, np.sqrt(tt) * along * parallel, parallel**2 + across]
-    return np.stack(sums, axis=-2) / modes

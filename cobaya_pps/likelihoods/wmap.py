@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,20 @@ TE_LMAX = 450
 """The published likelihood stops here, though its files go on."""
 
 
+class Wmap(Joint):
+    """TT and TE. The likelihood takes them as independent, but its mocks share one sky."""
+
+    def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
+        drawn: list[CmbLikelihood] = []
+        for part in self.parts:
+            if isinstance(part, WmapTE):
+                temperature = [found for tt in drawn for found in tt.measurements(dl)]
+                drawn.append(part.mocks(dl, rng, count, temperature))
+            else:
+                drawn.append(part.mocks(dl, rng, count))
+        return type(self)(drawn)
+
+
 def load_wmap1(
     folder: Path,
     *,
@@ -30,7 +44,7 @@ def load_wmap1(
     multipoles: str | Sequence[int] = "all",
     replace_tt: Mapping[int, float] | None = None,
     exact_lmax: int = 0,
-) -> Joint:
+) -> Wmap:
     """Read the likelihood from `folder`. The options are those of the ``WMAP1`` component.
 
     Only the files that the options need are opened. Leaving out multipoles leaves out their rows
@@ -53,7 +67,7 @@ def load_wmap1(
         parts.append(WmapTE(ell, data, noise_tt, noise_ee, r))
     if not parts:
         raise ValueError("`spectra`, `lmin`, `lmax` and `multipoles` together select no data.")
-    return Joint(parts)
+    return Wmap(parts)
 
 
 def _select(lmin: int, lmax: int, multipoles: str | Sequence[int]) -> Array:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.likelihoods.tables import read_table
+from cobaya_pps.tables import read_table
 
 TT_LMAX = 900
 TE_FILE_LMAX = 512

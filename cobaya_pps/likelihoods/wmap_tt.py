@@ -6,16 +6,20 @@ model. The curvature F has 1/V on its diagonal and r/sqrt(V V') + e/(V V') off i
     -2 ln L = (2/3) a'Fa + (1/3) b'Fb,    a = t ln((d + N)/t),    b = D - d.
 """
 
-import numpy as np
+from typing import Self
 
-from cobaya_pps.arrays import TT, Array, least
-from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement, as_index, with_invalid
+import numpy as np
+from scipy import special
+from scipy.linalg import solve_triangular
+
+from cobaya_pps.arrays import TT, Array, apply, least
+from cobaya_pps.likelihoods.base import Measurement, PerMultipole, normal_excess, with_invalid
 
 _SHARES = np.array([2 / 3, 1 / 3])
 _SUSPECT_GAIN = 0.1
 
 
-class WmapTT(CmbLikelihood):
+class WmapTT(PerMultipole):
     """The TT likelihood over the multipoles `ell`.
 
     Parameters
@@ -31,6 +35,8 @@ class WmapTT(CmbLikelihood):
     over a tenth of it with an F that is not positive definite.
     """
 
+    n_spectra = 1
+
     def __init__(
         self,
         ell: Array,
@@ -39,8 +45,8 @@ class WmapTT(CmbLikelihood):
         sky_fraction: Array,
         off_diagonal: tuple[Array, Array] | None = None,
     ) -> None:
-        self.ell, self.data, self.noise, self._off_diagonal = ell, data, noise, off_diagonal
-        self.lmax, self._tt, self._total = int(ell[-1]), (..., TT, as_index(ell)), data + noise
+        self.noise, self._off_diagonal = noise, off_diagonal
+        super().__init__(ell, data, TT)
         self._weight = (2 * ell + 1) * sky_fraction**2 / 2  # t^2 / V
         self._log_weight, self._linear_weight = _SHARES[:, None] * self._weight
         self._ones = np.ones(len(ell))  # NumPy subtracts an array sooner than a number.
@@ -48,7 +54,7 @@ class WmapTT(CmbLikelihood):
         self._limit = max(2 * (len(ell) + 1), len(ell) + 100)
 
     def chi2(self, dl: Array) -> Array:
-        model = dl[self._tt] + self.noise
+        model = dl[self._measured] + self.noise
         if not least(model) > 0:
             return with_invalid(self, dl, model.min(axis=-1) > 0)
         if self._off_diagonal is None:
@@ -57,36 +63,68 @@ class WmapTT(CmbLikelihood):
         return diagonal + extra
 
     def gradient(self, dl: Array) -> Array:
-        model = dl[self._tt] + self.noise
+        model = dl[self._measured] + self.noise
         ratio = self._total / model
-        root = np.sqrt(self._weight)
-        # u holds a and b over sqrt(V); v holds them over V.
-        u = root * np.stack([np.log(ratio), 1 - ratio], axis=-2)
-        du = root * np.stack([-1 / model, ratio / model], axis=-2)
-        slopes = du * u
+        slope = ratio - self._ones
+        slope *= ratio
+        slope += 2 * np.log(ratio)
+        slope *= -2 * self._linear_weight
         if self._off_diagonal is not None:
-            e, r = self._off_diagonal
-            inverse_sigma = (root / model)[..., None, :]
-            dv = inverse_sigma * (du - u / model[..., None, :])
-            used = self._coupled(model, ratio)[2][..., None, None]
-            slopes += used * (du * (u @ r) + dv * ((inverse_sigma * u) @ e))
-        result = np.zeros_like(dl)
-        result[self._tt] = 2 * _SHARES @ slopes
+            slope += self._coupled_slope(model, ratio)
+        result = np.zeros(dl.shape)
+        result[self._measured] = np.divide(slope, model, slope)
         return result
 
-    def curvature(self, dl: Array, changes: Array) -> Array:
-        model = dl[self._tt] + self.noise
-        inverse_sigma = np.sqrt(self._weight) / model
-        scaled = inverse_sigma * changes[self._tt]
-        if self._off_diagonal is not None and self._coupled(model, self._total / model)[2]:
-            scaled = scaled @ self._scaled_curvature(model)
-        result = np.zeros_like(changes)
-        result[self._tt] = inverse_sigma * scaled
-        return result
+    def whiten(self, dl: Array, changes: Array) -> Array:
+        model = dl[self._measured] + self.noise
+        scaled, root = changes[self._measured] * (np.sqrt(self._weight) / model), self._root(model)
+        return scaled if root is None else scaled @ root
 
     def measurements(self, dl: Array) -> list[Measurement]:
-        model = dl[self._tt] + self.noise
+        model = dl[self._measured] + self.noise
         return [Measurement(TT, self.ell, self.data, model**2 / self._weight)]
+
+    def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
+        """Chi-squared about the model (Knox 1995), with F^-1 as the covariance."""
+        model, half_modes = dl[self._measured] + self.noise, self._weight
+        if (root := self._root(model)) is None:
+            gamma = rng.standard_gamma(half_modes, (count, self.size))
+        else:
+            # Correlated normal numbers, each taken to the same quantile of its own distribution.
+            mixing = solve_triangular(root, np.eye(self.size), lower=True)
+            variance = np.sum(mixing**2, axis=0)
+            normal = rng.standard_normal((count, self.size)) @ mixing / np.sqrt(variance)
+            half_modes = half_modes / variance
+            gamma = special.gammaincinv(half_modes, special.ndtr(normal))
+        return self.with_data(gamma * (model / half_modes) - self.noise)
+
+    def _take(self, data: Array) -> None:
+        self.data, self._total = data, data + self.noise
+
+    def _departure(self, dl: Array) -> Array:
+        model = dl[self._measured] + self.noise
+        return model * normal_excess(self._total / model)
+
+    def _root(self, model: Array) -> Array | None:
+        """The Cholesky factor of sqrt(V) F sqrt(V); None if F is diagonal or not positive."""
+        if self._off_diagonal is None:
+            return None
+        (e, r), inverse_sigma = self._off_diagonal, np.sqrt(self._weight) / model
+        scaled = np.eye(len(model)) + r + e * np.outer(inverse_sigma, inverse_sigma)
+        try:
+            return np.linalg.cholesky(scaled)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _coupled_slope(self, model: Array, ratio: Array) -> Array:
+        """The derivative of the off-diagonal terms by ln t."""
+        assert self._off_diagonal is not None
+        (e, r), root = self._off_diagonal, np.sqrt(self._weight)
+        inverse_sigma = (root / model)[..., None, :]
+        u = root * np.stack([np.log(ratio), 1 - ratio], axis=-2)
+        du = root * np.stack([-np.ones_like(ratio), ratio], axis=-2)
+        slopes = du * apply(r, u) + inverse_sigma * (du - u) * apply(e, inverse_sigma * u)
+        return self._coupled(model, ratio)[2][..., None] * (2 * _SHARES @ slopes)
 
     def _diagonal(self, ratio: Array) -> Array:
         log, linear = np.log(ratio), ratio - self._ones
@@ -99,21 +137,12 @@ class WmapTT(CmbLikelihood):
         assert self._off_diagonal is not None
         e, r = self._off_diagonal
         root = np.sqrt(self._weight)
+        # u holds a and b over sqrt(V); v holds them over V.
         u = root * np.stack([np.log(ratio), 1 - ratio], axis=-2)
         v = u * (root / model)[..., None, :]
         diagonal = self._diagonal(ratio)
-        extra = (np.vecdot(u @ r, u) + np.vecdot(v @ e, v)) @ _SHARES
+        extra = (np.vecdot(apply(r, u), u) + np.vecdot(apply(e, v), v)) @ _SHARES
         used = np.array(diagonal < self._limit)
         for place in map(tuple, np.argwhere(used & (extra < -_SUSPECT_GAIN * diagonal))):
-            try:
-                np.linalg.cholesky(self._scaled_curvature(model[place]))
-            except np.linalg.LinAlgError:
-                used[place] = False
+            used[place] = self._root(model[place]) is not None
         return diagonal, np.where(used, extra, 0), used
-
-    def _scaled_curvature(self, model: Array) -> Array:
-        """sqrt(V) F sqrt(V) for one model."""
-        assert self._off_diagonal is not None
-        e, r = self._off_diagonal
-        inverse_sigma = np.sqrt(self._weight) / model
-        return np.eye(len(model)) + r + e * np.outer(inverse_sigma, inverse_sigma)

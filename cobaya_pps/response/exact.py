@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps.arrays import MAX_MULTIPOLE, Array
-from cobaya_pps.response import boltzmann, sampling
+from cobaya_pps.response import sampling
 from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid
-from cobaya_pps.response.projection import basis_on_grid, grid_weights
+from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.basis import Basis
 
 # Steps for differences: far above CAMB's numerical noise, and short enough to be linear.
@@ -25,10 +25,17 @@ class ExactResponse:
         resolution unless it is given, and a given one that is too coarse is refused.
     names
         The arguments that vary: a cosmology is an array of their values.
+    n_spectra
+        1 leaves out TE and EE.
     """
 
     def __init__(
-        self, basis: Basis, lmax: int, args: Mapping[str, Any], names: Sequence[str] = ()
+        self,
+        basis: Basis,
+        lmax: int,
+        args: Mapping[str, Any],
+        names: Sequence[str] = (),
+        n_spectra: int = 3,
     ) -> None:
         if lmax > MAX_MULTIPOLE:
             raise ValueError(f"Spectra are wanted to l = {lmax}; the limit is {MAX_MULTIPOLE}.")
@@ -43,11 +50,14 @@ class ExactResponse:
                 f"`lSampleBoost: {boost:g}` samples too few multipoles for this spectrum. "
                 f"Leave it out, or set it to {needed}."
             )
-        if boost < sampling.EVERY_L:
-            # CAMB's sum over k is noisy from one l to the next, by 3e-4, and interpolation would
-            # spread each error over its neighbours. This removes it for a tenth more time.
-            self.args.setdefault(sampling.K_BOOST, 2)
-        self.grid = MultipoleGrid(sampling.multipoles(boost, lmax))
+        # CAMB's sum over k is noisy from one l to the next, by 3e-4, and interpolation would spread
+        # each error over its neighbours; twice the points cure that. Detail finer than the grid is
+        # integrated against the interpolated kernel, which at CAMB's own spacing errs by 1 or 2 in
+        # the chi-squared of a rough spectrum; three times the points cure that.
+        for_detail = min(sampling.k_boost(basis.resolution, lmax), 3)
+        if (k_boost := max(for_detail, 2 if boost < sampling.EVERY_L else 1)) > 1:
+            self.args.setdefault(sampling.K_BOOST, k_boost)
+        self.grid = MultipoleGrid(sampling.multipoles(boost, lmax), n_spectra)
         self._last: tuple[bytes, Kernel] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,23 +75,10 @@ class ExactResponse:
 
     def compute(self, args: Mapping[str, Any]) -> Kernel:
         """Run CAMB with `args` and project its transfer functions on the basis."""
-        data, derived = boltzmann.transfers(args)
-        ell, (t, e) = data.L.astype(float), data.delta_p_l_k[:2]
-        measure = 2 * boltzmann.FIRAS_MICROKELVIN**2 * grid_weights(data.q) / data.q
-        power = basis_on_grid(self.basis, data.q) * measure[:, None]
-        norm = (ell * (ell + 1))[:, None]
-        spin = np.sqrt((ell - 1) * ell * (ell + 1) * (ell + 2))[:, None]
-        blocks = [
-            self.grid.coefficients(data.L, norm * factor * ((first * second) @ power))
-            for factor, first, second in ((1, t, t), (spin, t, e), (spin**2, e, e))
-        ]
-        matrix = np.concatenate(blocks)
-        if not np.isfinite(matrix).all():
-            raise CosmologyError("CAMB's transfer functions are not finite.")
-        return Kernel(self.grid, matrix, derived)
+        return Transfers(args, self.grid).kernel(self.basis)
 
     def slopes(self, cosmology: Array, nodes: Array) -> Array:
-        result = np.empty((len(self.names), 3, self.grid.lmax + 1))
+        result = np.empty((len(self.names), *self.grid.shape))
         for i, (name, value) in enumerate(zip(self.names, cosmology, strict=True)):
             step = _STEPS.get(name, 0.015 * abs(value) or 0.01)
             ends = [self._shifted(cosmology, i, shift) for shift in (-step, step)]

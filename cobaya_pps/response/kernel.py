@@ -19,10 +19,14 @@ class CosmologyError(ValueError):
 
 
 class MultipoleGrid:
-    """Spectra stored as coefficients of a quintic spline through the multipoles `ell`."""
+    """Spectra stored as coefficients of a quintic spline through the multipoles `ell`.
 
-    def __init__(self, ell: Array) -> None:
+    It holds the first `n_spectra` of TT, TE and EE, so that ``dl`` has the shape `shape`.
+    """
+
+    def __init__(self, ell: Array, n_spectra: int = 3) -> None:
         self.ell, self.lmax = ell, int(ell[-1])
+        self.shape = (n_spectra, self.lmax + 1)
         every = np.arange(2, self.lmax + 1)
         self.is_complete = len(ell) == len(every)
         if self.is_complete:
@@ -31,7 +35,7 @@ class MultipoleGrid:
             knots = make_interp_spline(ell, np.zeros(len(ell)), k=_DEGREE).t
             design = BSpline.design_matrix(every, knots, _DEGREE)
         padded = sparse.vstack([sparse.csr_array((2, len(ell))), design])
-        self.expansion = sparse.csr_array(sparse.block_diag([padded] * 3))
+        self.expansion = sparse.csr_array(sparse.block_diag([padded] * n_spectra))
 
     def coefficients(self, ell: Array, values: Array) -> Array:
         """The coefficients, along the first axis, for `values` known at other multipoles `ell`."""
@@ -48,7 +52,7 @@ class Kernel:
     Attributes
     ----------
     matrix
-        Shape ``(3 * len(grid.ell), n_nodes)``: spline coefficients of TT, TE and EE in turn.
+        A column for each node, holding the spline coefficients of each spectrum in turn.
     derived
         CAMB's derived parameters at this cosmology.
     """
@@ -61,17 +65,17 @@ class Kernel:
     def spectra(self, nodes: Array) -> Array:
         """``dl`` for `nodes` of shape ``(..., n_nodes)``."""
         if self._expanded is not None and nodes.ndim == 1:
-            return nodes.dot(self._expanded).reshape(3, -1)
+            return nodes.dot(self._expanded).reshape(self.grid.shape)
         self._uses += 1
         if self._uses == _USES_TO_EXPAND and self.matrix.shape[1] <= _NODES_TO_EXPAND:
             self._expanded = np.ascontiguousarray((self.grid.expansion @ self.matrix).T)
         flat = apply(self.grid.expansion, apply(self.matrix, nodes))
-        return flat.reshape(*nodes.shape[:-1], 3, -1)
+        return flat.reshape(*nodes.shape[:-1], *self.grid.shape)
 
     def push(self, nodes: Array, changes: Array) -> Array:
         """The Jacobian at `nodes` times each row of `changes`, which may be sparse."""
         flat = apply(self.grid.expansion, changes @ self.matrix.T)
-        return flat.reshape(changes.shape[0], 3, -1)
+        return flat.reshape(changes.shape[0], *self.grid.shape)
 
     def pull(self, nodes: Array, slope: Array) -> Array:
         """A derivative with respect to ``dl``, as one with respect to `nodes`."""
@@ -91,3 +95,19 @@ class Response(Protocol):
 
     def noise(self, cosmology: Array) -> float:
         """The change in chi-squared between nearby cosmologies that may be numerical noise."""
+
+
+class FixedResponse:
+    """One kernel, whatever the cosmology."""
+
+    def __init__(self, kernel: Kernel, names: tuple[str, ...] = ()) -> None:
+        self.names, self._kernel = names, kernel
+
+    def at(self, cosmology: Array) -> Kernel:
+        return self._kernel
+
+    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+        return np.zeros((len(self.names), *self._kernel.grid.shape))
+
+    def noise(self, cosmology: Array) -> float:
+        return 0.0

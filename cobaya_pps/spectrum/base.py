@@ -33,6 +33,8 @@ class Spectrum(ABC):
         The indices of parameters in which the likelihood has many peaks.
     flat_outside
         Whether P is constant beyond the outer edges of the basis.
+    linear
+        Whether the nodes are proportional to the parameters.
     has_corners
         Whether P or its slope jumps between those edges.
     """
@@ -41,6 +43,7 @@ class Spectrum(ABC):
     spread: Array
     scanned: tuple[int, ...] = ()
     flat_outside = False
+    linear = False
     has_corners = False
 
     @abstractmethod
@@ -61,12 +64,43 @@ class Spectrum(ABC):
 
     def nodes_jacobian(self, params: Array) -> Matrix:
         """The derivatives of the nodes, of shape ``(basis.size, n_params)``, by complex steps."""
-        step = 1e-30
-        return self.nodes(params + 1j * step * np.eye(len(params))).imag.T / step
+        return self._complex_steps(params).T
+
+    def pull(self, params: Array, slope: Array) -> Array:
+        """A batch of derivatives with respect to the nodes, as ones with respect to `params`."""
+        return np.vecdot(self._complex_steps(params), slope[..., None, :])
 
     def positivity(self) -> Matrix:
         """Sparse rows G such that ``G @ params > 0`` keeps P positive; often there are none."""
         return sparse.csr_array((0, len(self.spread)))
+
+    def _complex_steps(self, params: Array) -> Array:
+        step = 1e-30
+        return self.nodes(params[..., None, :] + 1j * step * np.eye(len(self.spread))).imag / step
+
+
+class Restricted(Spectrum):
+    """A spectrum in which only the parameters numbered `free` vary; the rest keep `values`."""
+
+    def __init__(self, inner: Spectrum, values: Array, free: Array) -> None:
+        self.inner, self.basis, self.spread = inner, inner.basis, inner.spread[free]
+        self.scanned = tuple(np.flatnonzero(np.isin(free, inner.scanned)).tolist())
+        self._places = np.eye(len(values))[free]
+        self._fixed = values - values[free] @ self._places
+
+    def complete(self, params: Array) -> Array:
+        """All the parameters of the inner spectrum."""
+        return self._fixed + params @ self._places
+
+    def at(self, ln_k: Array) -> Callable[[Array], Array]:
+        inner = self.inner.at(ln_k)
+        return lambda params: inner(self.complete(params))
+
+    def nodes(self, params: Array) -> Array:
+        return self.inner.nodes(self.complete(params))
+
+    def physical_nodes(self, params: Array) -> Array | None:
+        return self.inner.physical_nodes(self.complete(params))
 
 
 class TauScaled(Spectrum):

@@ -1,6 +1,7 @@
 """A spectrum given by its values at nodes: a spline or bins."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +29,8 @@ class NodeSpectrum(Spectrum):
         ``constant`` holds the end values; ``power_law`` continues the end slopes of ln P.
     fiducial
         A shape that multiplies the result.
+    signed
+        Whether a spectrum of P itself may go negative.
     """
 
     def __init__(
@@ -36,11 +39,14 @@ class NodeSpectrum(Spectrum):
         scale: Scale | None = None,
         extrapolate: str = "constant",
         fiducial: FixedSpectrum | None = None,
+        signed: bool = False,
     ) -> None:
         self.curve, self.scale, self.fiducial = curve, scale or Scale(), fiducial
         self._held = checks.choice("extrapolate", extrapolate, ("constant", "power_law")) == (
             "constant"
         )
+        self._signed = signed and not self.scale.logarithmic
+        self.linear = not self.scale.logarithmic and (self._held or curve.size == 1)
         self.flat_outside = self._held and fiducial is None
         self.has_corners = curve.has_corners
         self.spread = np.full(curve.size, self.scale.step(TYPICAL_POWER, 0.3))
@@ -49,17 +55,19 @@ class NodeSpectrum(Spectrum):
         if fiducial is not None:
             resolution |= fiducial.resolution
         # Where P is linear in the nodes' own values, the curve is the basis.
-        self._points: Array | None = None
         self._nodes: Callable[[Array], Array]
         direct = not self.scale.logarithmic or curve.size == 1 or curve.degree_for_exp() == 0
         if direct and (self._held or curve.size == 1):
             self.basis = Basis(curve, resolution, fiducial)
             self._nodes = self.scale.power
+            self._inside = sparse.eye_array(curve.size, format="csr")
+            self._beyond = sparse.csr_array((curve.size, curve.size))
         else:
             elements = self._stand_in()
             self.basis = Basis(elements, resolution, fiducial)
-            self._points = elements.points
-            self._nodes = self._unweighted(self._points)
+            points = elements.points
+            self._nodes = self._unweighted(points)
+            self._inside, self._beyond = curve.matrix(points), self._overhang(points)
 
     def at(self, ln_k: Array) -> Callable[[Array], Array]:
         unweighted = self._unweighted(ln_k)
@@ -72,7 +80,7 @@ class NodeSpectrum(Spectrum):
         return self._nodes(params)
 
     def physical_nodes(self, params: Array) -> Array | None:
-        if not self.scale.logarithmic:
+        if not (self.scale.logarithmic or self._signed):
             if not (sum(params.tolist()) < LARGEST_POWER and self.curve.is_positive(params)):
                 return None
             if self._held:
@@ -82,22 +90,40 @@ class NodeSpectrum(Spectrum):
         return nodes if nodes.max() < LARGEST_POWER else None
 
     def nodes_jacobian(self, params: Array) -> Matrix:
-        if self.scale.logarithmic:
-            slopes = sparse.diags_array(self.nodes(params))
-            if self._points is None:
-                return slopes
-            return slopes @ (self.curve.matrix(self._points) + self._overhang(self._points))
-        if self._points is None:
-            return self.scale.unit * sparse.eye_array(self.curve.size)
-        return super().nodes_jacobian(params)
+        first, *rest = (sparse.diags_array(slopes) @ rows for slopes, rows in self._chain(params))
+        return sum(rest, first)
+
+    def pull(self, params: Array, slope: Array) -> Array:
+        first, *rest = (apply(rows.T, slopes * slope) for slopes, rows in self._chain(params))
+        return sum(rest, first)
 
     def positivity(self) -> Matrix:
-        return super().positivity() if self.scale.logarithmic else self.curve.guards
+        return super().positivity() if self.scale.logarithmic or self._signed else self.curve.guards
+
+    def parameters_for(self, power: Array) -> Array:
+        """The parameters at which P takes the values `power` at the nodes."""
+        ratio = power / self.unit_power
+        return np.log(ratio) if self.scale.logarithmic else ratio
+
+    @cached_property
+    def unit_power(self) -> Array:
+        """At each node, the P for which P/unit is 1."""
+        return self._units * (self.fiducial(np.log(self.curve.k)) if self.fiducial else 1)
 
     def penalty(self, order: int, variable: str) -> Penalty:
         """The integral of (d^order y / du^order)^2 du, with u = ln k or k."""
         checks.choice("variable", variable, ("lnk", "k"))
         return self.curve.penalty(checks.integer("order", order, 1, 2), variable)
+
+    def _chain(self, params: Array) -> list[tuple[Array, Matrix]]:
+        """The nodes' Jacobian, as a sum of terms diag(slopes) @ rows."""
+        if self.linear:
+            return [(self._units, self._inside)]
+        if self.scale.logarithmic:
+            return [(self.nodes(params), self._inside + self._beyond)]
+        exponent = apply(self._beyond, params) / apply(self._inside, params)
+        growth = self.scale.power(np.exp(exponent))
+        return [(growth * (1 - exponent), self._inside), (growth, self._beyond)]
 
     def _unweighted(self, ln_k: Array) -> Callable[[Array], Array]:
         inside, beyond = self.curve.matrix(ln_k), self._overhang(ln_k)

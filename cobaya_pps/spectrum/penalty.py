@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from scipy import sparse
+from scipy.linalg.lapack import dtbtrs
+
 from cobaya_pps.arrays import Array, Matrix, apply, dense
 
 
@@ -13,10 +17,19 @@ class Penalty:
     Attributes
     ----------
     operator
-        L, with one column a node.
+        L, with one column a node and independent rows. If it is sparse, row i holds a difference
+        that starts at node i.
     """
 
     operator: Matrix
+
+    @classmethod
+    def from_rows(cls, rows: Array) -> "Penalty":
+        """The penalty |rows y|^2, where the rows may be dependent."""
+        _, sizes, directions = np.linalg.svd(np.linalg.qr(rows, mode="r"))
+        # At most a constant and a slope go unpenalised; other small values are real.
+        kept = (sizes > 1e-14 * sizes[0]) | (np.arange(len(sizes)) < len(sizes) - 2)
+        return cls((sizes[:, None] * directions)[kept])
 
     @property
     def size(self) -> int:
@@ -33,3 +46,38 @@ class Penalty:
     def matrix(self) -> Array:
         """S = L'L, so that F = y'Sy."""
         return dense(self.operator.T @ self.operator)
+
+    @cached_property
+    def null_space(self) -> Array:
+        """Columns that span the spectra which cost nothing."""
+        rank = self.operator.shape[0]
+        if not sparse.issparse(self.operator):
+            return np.linalg.svd(self.operator)[2][rank:].T
+        ends = np.eye(self.size, self.size - rank, -rank)
+        return ends - self.integrate(self.operator @ ends)
+
+    def integrate(self, columns: Array) -> Array:
+        """Node values Z u whose L y is u, for each u in `columns`."""
+        if not sparse.issparse(self.operator):
+            return self._inverse @ columns
+        padded = np.zeros((self.size, columns.shape[1]), order="F")
+        padded[: len(columns)] = columns
+        return dtbtrs(self._bands, padded, overwrite_b=True)[0]
+
+    def pull(self, rows: Array) -> Array:
+        """``rows @ Z``, for the Z of `integrate`."""
+        if not sparse.issparse(self.operator):
+            return rows @ self._inverse
+        return dtbtrs(self._bands, rows.T, trans="T")[0][: self.operator.shape[0]].T
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return np.linalg.pinv(self.operator, rtol=0)
+
+    @cached_property
+    def _bands(self) -> Array:
+        """L made square by rows that hold the last nodes, as LAPACK stores a banded triangle."""
+        rank = self.operator.shape[0]
+        order = self.size - rank
+        square = sparse.vstack([self.operator, sparse.eye_array(order, self.size, k=rank)])
+        return np.array([np.pad(square.diagonal(i), (i, 0)) for i in range(order, -1, -1)])

@@ -74,7 +74,7 @@ class Spline:
         ln_k = (self.edges[:-1, None] + widths * (points + 1) / 2).ravel()
         du = (widths * weights / 2).ravel() * (np.exp(ln_k) if variable == "k" else 1)
         rows = np.sqrt(du)[:, None] * self._derivative(ln_k, order, variable)
-        return Penalty(np.linalg.qr(rows, mode="r"))
+        return Penalty.from_rows(rows)
 
     def is_positive(self, y: Array) -> bool:
         """Whether the spline through `y` is above zero everywhere, exactly."""

@@ -1,6 +1,7 @@
 """A power law with running, times parametric features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,37 +10,86 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.spectrum.base import LARGEST_POWER, MAX_NODES, TYPICAL_POWER, Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
+from cobaya_pps.spectrum.custom import read_function, read_tabulated
 from cobaya_pps.spectrum.features import FEATURES, Feature, Parameter
 from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.scale import Scale
 
 POWER_LAW = (
     Parameter("amplitude", "amplitude", "A_s", spread=0.3, above=0),
-    Parameter("n_s", "n_s", "n_s", spread=0.1),
-    Parameter("running", "running", r"\alpha_s", spread=0.05),
+    Parameter("n_s", "n_s", "n_s", spread=0.1, default=1),
+    Parameter("running", "running", r"\alpha_s", spread=0.05, default=0),
 )
-SHAPE_OPTIONS = ("n_s", "running", "k_pivot", *FEATURES)
+FREE_POWER_LAW = {"amplitude": [0.1, 1000], "n_s": [0.5, 1.5]}
+_CUSTOM = {"table": read_tabulated, "function": read_function}
+SHAPE_OPTIONS = ("n_s", "running", "k_pivot", *FEATURES, *_CUSTOM)
 _DEGREE = 6
 
 
-def read_options(
-    options: Mapping[str, Any], scale: Scale, prefix: str = ""
-) -> tuple[list[Feature], dict[Parameter, tuple[float, float]]]:
-    """The features that `options` name, and each parameter's range: a point where it is fixed.
+@dataclass(frozen=True)
+class TemplateOptions:
+    """A template as users describe it.
 
-    `prefix` goes before the names of options in error messages.
+    Attributes
+    ----------
+    ranges
+        The ``(low, high)`` of each parameter, in order: a point where it is fixed.
     """
-    features = [feature for name, feature in FEATURES.items() if options.get(name) is not None]
-    ranges = {p: p.read(prefix + p.option, options[p.option]) for p in POWER_LAW}
-    low, high = ranges[POWER_LAW[0]]
-    ranges[POWER_LAW[0]] = scale.parameter(low), scale.parameter(high)
-    for feature in features:
-        where = prefix + feature.name
-        block = checks.mapping(where, options[feature.name], [p.option for p in feature.parameters])
-        ranges |= {
-            p: p.read(f"{where}.{p.option}", block.get(p.option)) for p in feature.parameters
-        }
-    return features, ranges
+
+    features: list[Feature]
+    ranges: dict[Parameter, tuple[float, float]]
+    scale: Scale
+    k_pivot: float
+
+    @classmethod
+    def read(
+        cls, options: Mapping[str, Any], scale: Scale, defaults: Mapping[str, Any], prefix: str = ""
+    ) -> "TemplateOptions":
+        """Check ``amplitude`` and `SHAPE_OPTIONS`, whose names get `prefix` in error messages.
+
+        `defaults` fill in the power law, unless a table or function gives P itself.
+        """
+        given = {name: value for name, value in options.items() if value is not None}
+        k_pivot = checks.number(f"{prefix}k_pivot", given.get("k_pivot", 0.05), above=0)
+        customs = [
+            read(prefix + name, given[name], k_pivot)
+            for name, read in _CUSTOM.items()
+            if name in given
+        ]
+        if powers := [custom.own_power for custom in customs if custom.own_power]:
+            if len(powers) > 1:
+                raise ValueError(f"`{prefix}table` and `{prefix}function` cannot both be P itself.")
+            defaults = {"amplitude": powers[0] / scale.unit}
+        given = {**defaults, **given}
+        ranges = {p: p.read(prefix + p.option, given.get(p.option)) for p in POWER_LAW}
+        low, high = ranges[POWER_LAW[0]]
+        ranges[POWER_LAW[0]] = scale.parameter(low), scale.parameter(high)
+        named = {name: feature for name, feature in FEATURES.items() if name in given}
+        for name, feature in named.items():
+            where = prefix + name
+            block = checks.mapping(where, given[name], [p.option for p in feature.parameters])
+            for p in feature.parameters:
+                ranges[p] = p.read(f"{where}.{p.option}", block.get(p.option))
+        for custom in customs:
+            ranges |= zip(custom.parameters, map(tuple, custom.ranges.tolist()), strict=True)
+        return cls([*named.values(), *customs], ranges, scale, k_pivot)
+
+    @property
+    def limits(self) -> Array:
+        """`ranges` as an array of shape ``(n_params, 2)``."""
+        return np.array(list(self.ranges.values()))
+
+    @property
+    def start(self) -> Array:
+        """Parameters within the ranges at which the spectrum fits the CMB roughly."""
+        start = self.limits.mean(axis=1)
+        start[: len(POWER_LAW)] = self.scale.parameter(TYPICAL_POWER / self.scale.unit), 0.97, 0
+        return np.clip(start, *self.limits.T)
+
+    def describe(self, params: Array) -> dict[str, float]:
+        """`params` by name, with the amplitude as P itself at ``k_pivot``."""
+        named = {p.name: float(value) for p, value in zip(self.ranges, params, strict=True)}
+        return named | {"amplitude": float(self.scale.power(params[0])), "k_pivot": self.k_pivot}
 
 
 class Template(Spectrum):
@@ -48,15 +98,13 @@ class Template(Spectrum):
     Parameters
     ----------
     ranges
-        Shape ``(n_params, 2)``: the values that each parameter may take, in the order of
-        `POWER_LAW` and then of the features. They decide how fine the basis must be.
+        Shape ``(n_params, 2)``: the values that each parameter may take, if not those of the
+        options. They decide how fine the basis must be.
     """
 
-    def __init__(
-        self, features: Sequence[Feature], ranges: Array, scale: Scale, k_pivot: float = 0.05
-    ) -> None:
-        self.scale = scale
-        self._ln_pivot = np.log(checks.number("k_pivot", k_pivot, above=0))
+    def __init__(self, options: TemplateOptions, ranges: Array | None = None) -> None:
+        features, ranges = options.features, options.limits if ranges is None else ranges
+        self.options, self.scale, self._ln_pivot = options, options.scale, np.log(options.k_pivot)
         ends = np.cumsum([len(POWER_LAW), *(len(f.parameters) for f in features)])
         self._features = [
             (feature, slice(first, last))
@@ -68,17 +116,16 @@ class Template(Spectrum):
         if _DEGREE * np.sum((resolution.end - resolution.start) / resolution.width) > MAX_NODES:
             raise ValueError(
                 f"A feature as narrow as {resolution.width.min():g} in ln k, anywhere in its "
-                f"range, needs more than the limit of {MAX_NODES} nodes. Raise its least `width`, "
+                f"range, needs more than the limit of {MAX_NODES} nodes. Make it smoother, "
                 "or narrow its range of `k`."
             )
         joints = np.concatenate([CMB_RANGE, resolution.start, resolution.end])
         elements = Elements.covering(np.unique(np.clip(joints, *CMB_RANGE)), _DEGREE, resolution)
         self.basis = Basis(elements, resolution)
         self._nodes = self.at(elements.points)
-        parameters = [*POWER_LAW, *(p for f in features for p in f.parameters)]
-        self.scanned = tuple(i for i, p in enumerate(parameters) if p.scanned)
-        self.spread = np.array([p.spread for p in parameters])
-        self.spread[0] = scale.step(TYPICAL_POWER, self.spread[0])
+        self.scanned = tuple(i for i, p in enumerate(options.ranges) if p.scanned)
+        self.spread = np.array([p.spread for p in options.ranges])
+        self.spread[0] = self.scale.step(TYPICAL_POWER, self.spread[0])
 
     def at(self, ln_k: Array) -> Callable[[Array], Array]:
         u = ln_k - self._ln_pivot
@@ -111,19 +158,12 @@ class FixedSpectrum:
     ----------
     name
         The option that holds `options`, for error messages.
-    options
-        ``amplitude`` in units of `unit`, and any of `SHAPE_OPTIONS`.
     """
 
-    def __init__(self, name: str, options: Mapping[str, Any], unit: float) -> None:
-        options = {"n_s": 1.0, "running": 0.0, "k_pivot": 0.05, **options}
-        scale = Scale("P", unit)
-        features, ranges = read_options(options, scale, prefix=f"{name}.")
-        if free := [p.option for p, (low, high) in ranges.items() if low != high]:
+    def __init__(self, name: str, options: TemplateOptions) -> None:
+        if free := [p.option for p, (low, high) in options.ranges.items() if low != high]:
             raise ValueError(f"`{name}` is a fixed spectrum: `{free[0]}` cannot be a range.")
-        limits = np.array(list(ranges.values()))
-        self.template = Template(features, limits, scale, options["k_pivot"])
-        self.params = limits[:, 0]
+        self.template, self.params = Template(options), options.start
         self.resolution = self.template.basis.resolution
         if self.template.physical_nodes(self.params) is None:
             raise ValueError(f"`{name}` describes a spectrum that is negative or not finite.")
