@@ -19,10 +19,15 @@ _MODULES = {
     "TemplatePPS": "components.template_pps",
     "WMAP1": "components.wmap1",
     "copy_examples": "examples",
+    "deconvolve": "report.deconvolution",
     "fit": "components.best_fit",
     "load_chain": "components.chain",
+    "load_deconvolution": "inference.storage",
     "make_report": "report.build",
+    "overlay": "report.deconvolution",
+    "simulate": "components.simulation",
     "verify": "components.verification",
+    "write_deconvolution": "report.deconvolution",
 }
 __all__ = list(_MODULES)
 

@@ -8,9 +8,17 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from cobaya_pps import __version__
-from cobaya_pps.cli import fit, init, report, verify
+from cobaya_pps.cli import deconvolve, fit, init, overlay, report, simulate, verify
 
-_COMMANDS = {"init": init, "fit": fit, "report": report, "verify": verify}
+_COMMANDS = {
+    "init": init,
+    "fit": fit,
+    "report": report,
+    "verify": verify,
+    "deconvolve": deconvolve,
+    "overlay": overlay,
+    "simulate": simulate,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

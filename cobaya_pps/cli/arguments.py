@@ -23,3 +23,9 @@ def add_burn_in(parser: ArgumentParser) -> None:
         metavar="FRACTION",
         help="part of the chain to skip (default: 0 if it began at the best fit, otherwise 0.3)",
     )
+
+
+def add_mocks(parser: ArgumentParser, meaning: str) -> None:
+    """How many skies to draw, and from which seed."""
+    parser.add_argument("-n", "--mocks", type=int, help=f"{meaning} (default: as in the file)")
+    parser.add_argument("--seed", type=int, help="of the random numbers (default: as in the file)")

@@ -1,7 +1,8 @@
 # The log-prior is -strength times the integral of (d^order y / du^order)^2 du,
 # where y is the spectrum's parameter: ln(P/unit) or P/unit.
 
-# Required. 0 applies no penalty, but still records the roughness
+# A chain needs a number; 0 applies no penalty, but still records the roughness.
+# `cobaya-pps deconvolve` also takes `discrepancy`, its default: chi-squared = number of data
 strength:
 # 1 or 2
 order: 2

@@ -11,6 +11,7 @@ from cobaya_pps import checks
 from cobaya_pps.components.base import Component, logged
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.inference.strength import DISCREPANCY
 from cobaya_pps.spectrum.penalty import Penalty
 
 ROUGHNESS = "pps_roughness"
@@ -33,8 +34,11 @@ class Smoothness(Component, Likelihood):
     def set_up(self) -> None:
         checks.integer("order", self.order, 1, 2)
         checks.choice("variable", self.variable, ("lnk", "k"))
-        if self.strength is None:
-            raise ValueError("`strength` is needed: a number, or 0 to record the roughness only.")
+        if self.strength in (None, DISCREPANCY):
+            raise ValueError(
+                "`strength` is needed as a number, or 0 to record the roughness only. "
+                "Only `cobaya-pps deconvolve` can choose it."
+            )
         checks.number("strength", self.strength, at_least=0)
 
     def get_requirements(self) -> dict[str, None]:

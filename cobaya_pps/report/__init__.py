@@ -1,1 +1,1 @@
-"""Figures and tables of chains."""
+"""Figures and tables of chains and of deconvolutions."""

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -19,7 +18,7 @@ from cobaya_pps.report.parameters import Estimate
 from cobaya_pps.report.power import plot_index, plot_power
 from cobaya_pps.report.reconstruction import LEVELS, Reconstruction, reconstruct
 from cobaya_pps.report.spectra import plot_spectra
-from cobaya_pps.report.style import COLOURS, RC, mark_simulated
+from cobaya_pps.report.style import COLOURS, FORMATS, save_figure
 from cobaya_pps.report.triangle import plot_triangle
 
 _MOST_IN_TRIANGLE = 7
@@ -108,18 +107,12 @@ def make_report(
     figures = _figures(found, params)
     texts = {"params.tex": "\n".join(parameters.as_latex(x.title, x.estimates) for x in found)}
     texts |= {f"power{_number(i)}.txt": _power_table(one) for i, one in enumerate(found)}
-    names = [f"{name}.{kind}" for name in figures for kind in ("pdf", "png")]
+    names = [f"{name}.{kind}" for name in figures for kind in FORMATS]
     report = Report(found, [path(name) for name in (*names, *texts, "params.txt", "json")])
     texts |= {"params.txt": report.table(), "json": json.dumps(report.summary(), indent=2) + "\n"}
     files.refuse_overwrite(report.files, force)
-    with matplotlib.rc_context(RC):
-        for name, draw in figures.items():
-            figure = draw()
-            if any(one.reconstruction.simulated for one in found):
-                mark_simulated(figure)
-            for kind in ("pdf", "png"):
-                with files.replacing(path(f"{name}.{kind}")) as scratch:
-                    figure.savefig(scratch, dpi=200, bbox_inches="tight")
+    for name, draw in figures.items():
+        save_figure(draw, path(name), any(one.reconstruction.simulated for one in found))
     for name, text in texts.items():
         files.write_text(path(name), text)
     return report
@@ -143,8 +136,10 @@ def _figures(
         "index": partial(plot_index, curves),
     }
     for index, one in enumerate(found):
-        if one.reconstruction.fits:
-            figures[f"spectra{_number(index)}"] = partial(plot_spectra, one.reconstruction)
+        if fits := one.reconstruction.fits:
+            figures[f"spectra{_number(index)}"] = partial(
+                plot_spectra, fits, "most probable sample"
+            )
         figures[f"mixing{_number(index)}"] = partial(plot_mixing, one.chain, one.estimates)
     if shown := _main_parameters(first, params):
         names = {row.name for row in shown}

@@ -8,11 +8,8 @@ from matplotlib.figure import Figure
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.report.reconstruction import K_REFERENCE, Reconstruction
-from cobaya_pps.report.style import COLOURS
+from cobaya_pps.report.style import COLOURS, K_LABEL, MOST_MARKERS, POWER_LABEL, hatch
 from cobaya_pps.report.text import for_figure
-
-_MOST_MARKERS = 60
-_K_LABEL = r"$k\ [\mathrm{Mpc}^{-1}]$"
 
 
 def plot_power(reconstructions: Sequence[Reconstruction]) -> Figure:
@@ -22,11 +19,11 @@ def plot_power(reconstructions: Sequence[Reconstruction]) -> Figure:
     truth = None if first.truth is None else 1e9 * first.truth[0]
     _draw(axes, reconstructions, [1e9 * r.power for r in reconstructions], truth)
     for result, colour in zip(reconstructions, COLOURS, strict=False):
-        if 0 < len(result.node_k) <= _MOST_MARKERS:
+        if 0 < len(result.node_k) <= MOST_MARKERS:
             label = "knots" if result is first else None
             median = 1e9 * result.node_power[2]
             axes.plot(result.node_k, median, "o", ms=4, mfc="white", color=colour, label=label)
-    axes.set(xlabel=_K_LABEL, ylabel=r"$10^9\,\mathcal{P}(k)$")
+    axes.set(xlabel=K_LABEL, ylabel=POWER_LABEL)
     axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
     figure.legend(loc="outside lower center", ncols=3 if len(reconstructions) > 1 else 6)
     return figure
@@ -42,7 +39,7 @@ def plot_index(reconstructions: Sequence[Reconstruction]) -> Figure:
     for axes in (upper, lower):
         axes.axhline(1, color="black", lw=0.6, ls=":")
     upper.set_ylabel(rf"$\tilde n(k)$ about $k_0 = {K_REFERENCE}\,\mathrm{{Mpc}}^{{-1}}$")
-    lower.set(xlabel=_K_LABEL, ylabel=r"$1 + \mathrm{d}\ln\mathcal{P}/\mathrm{d}\ln k$")
+    lower.set(xlabel=K_LABEL, ylabel=r"$1 + \mathrm{d}\ln\mathcal{P}/\mathrm{d}\ln k$")
     columns = 3 if len(reconstructions) > 1 else 5
     figure.legend(*upper.get_legend_handles_labels(), loc="outside lower center", ncols=columns)
     return figure
@@ -67,10 +64,8 @@ def _draw(
             axes.fill_between(result.k, low, high, color=colour, alpha=alpha, lw=0, label=named)
     if truth is not None:
         axes.plot(first.k, truth, color="black", ls="--", lw=1.1, label="truth")
-    for number, (low, high) in enumerate(first.prior_dominated_ranges()):
-        whose = "" if alone else f" ({for_figure(first.name)})"
-        shown = None if number else "prior-dominated" + whose
-        axes.axvspan(low, high, fc="none", ec="0.75", hatch="///", lw=0, zorder=0, label=shown)
+    whose = "" if alone else f" ({for_figure(first.name)})"
+    hatch(axes, first.prior_dominated_ranges(), "prior-dominated" + whose)
     # Frame what the data measure: an unconstrained end can be a hundred times wider.
     measured = [b[:, ~r.prior_dominated] for r, b in zip(reconstructions, bands, strict=True)]
     everything = np.hstack(bands)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from cobaya.model import Model
 
-from cobaya_pps.arrays import Array, dense
+from cobaya_pps.arrays import Array, dense, stretches
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import Chain
@@ -64,9 +64,7 @@ class Reconstruction:
 
     def prior_dominated_ranges(self) -> list[list[float]]:
         """``[k_low, k_high]`` of each stretch that is prior-dominated."""
-        changes = np.flatnonzero(np.diff(self.prior_dominated, prepend=False, append=False))
-        edges = np.concatenate([self.k[:1], np.sqrt(self.k[1:] * self.k[:-1]), self.k[-1:]])
-        return edges[changes].reshape(-1, 2).tolist()
+        return stretches(self.k, self.prior_dominated)
 
 
 def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstruction:

@@ -1,14 +1,18 @@
 """The figure of D_l against the binned data."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
 from cobaya_pps.arrays import SPECTRA, Array
 from cobaya_pps.likelihoods.base import Measurement
-from cobaya_pps.report.reconstruction import Reconstruction
 from cobaya_pps.report.style import COLOURS
+from cobaya_pps.report.text import for_figure
 
 _TICKS = (2, 10, 40, 100, 200, 400, 600, 900, 1500, 2000, 3000, 5000)
+_SECOND: dict[str, Any] = {"color": COLOURS[1], "ls": "--", "lw": 1.2}
 
 
 def bin_spectrum(measurement: Measurement, dl: Array) -> tuple[Array, Array, Array, Array]:
@@ -31,22 +35,34 @@ def bin_spectrum(measurement: Measurement, dl: Array) -> tuple[Array, Array, Arr
     return centre, data, total**-0.5, model
 
 
-def plot_spectra(reconstruction: Reconstruction) -> Figure:
-    """Each measured spectrum with the most probable sample's, above the residuals."""
-    rows = sorted({measurement.spectrum for measurement, _ in reconstruction.fits})
+def plot_spectra(
+    every_fit: Sequence[tuple[Measurement, Array]],
+    name: str,
+    other: tuple[str, Array] | None = None,
+) -> Figure:
+    """Each measured spectrum with the ``dl`` of the model `name`, above the residuals.
+
+    `other` is the name and ``dl`` of a second model.
+    """
+    rows = sorted({measurement.spectrum for measurement, _ in every_fit})
     figure = Figure(figsize=(6.5, 0.5 + 2.9 * len(rows)), layout="constrained")
     grid = figure.subplots(2 * len(rows), sharex=True, height_ratios=[3, 1] * len(rows))
-    lmax = max(int(measurement.ell[-1]) for measurement, _ in reconstruction.fits)
+    lmax = max(int(measurement.ell[-1]) for measurement, _ in every_fit)
     for row, upper, lower in zip(rows, grid[::2], grid[1::2], strict=True):
-        fits = [fit for fit in reconstruction.fits if fit[0].spectrum == row]
+        fits = [fit for fit in every_fit if fit[0].spectrum == row]
         ell = np.arange(2, max(measurement.ell[-1] for measurement, _ in fits) + 1)
         curve = fits[0][1][row, ell]
-        upper.plot(ell, curve, color=COLOURS[0], lw=1.2, label="most probable sample")
+        upper.plot(ell, curve, color=COLOURS[0], lw=1.2, label=for_figure(name))
         for number, (measurement, dl) in enumerate(fits):
             centre, data, error, model = bin_spectrum(measurement, dl)
             style = {"fmt": "o", "ms": 2.5, "lw": 0.7, "color": "black"}
             upper.errorbar(centre, data, error, label=None if number else "binned data", **style)
             lower.errorbar(centre, (data - model) / error, 1, **style)
+            if other:
+                binned = bin_spectrum(measurement, other[1])[3]
+                lower.plot(centre, (binned - model) / error, **_SECOND)
+        if other:
+            upper.plot(ell, other[1][row, ell], label=other[0], **_SECOND)
         # Noise-dominated bins must not flatten the model.
         reach, (low, high) = np.ptp(curve), upper.get_ylim()
         upper.set_ylim(max(low, curve.min() - reach), min(high, curve.max() + reach))

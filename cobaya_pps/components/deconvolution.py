@@ -1,0 +1,190 @@
+"""From an input file to a `Deconvolution`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from cobaya.yaml import yaml_dump
+
+from cobaya_pps import __version__
+from cobaya_pps.arrays import TT, stretches
+from cobaya_pps.components.deconvolution_options import HOLD, Options, Variant
+from cobaya_pps.components.pinned import over_power_law, pin
+from cobaya_pps.inference.batch import BatchFit
+from cobaya_pps.inference.deconvolver import Deconvolver, Solution
+from cobaya_pps.inference.mocks import Mocks
+from cobaya_pps.inference.modes import Modes, kernel_widths
+from cobaya_pps.inference.null import Null
+from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, NullTest
+from cobaya_pps.inference.scan import Scan, Windows
+from cobaya_pps.inference.significance import Stretch, Tests
+from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.parallel import blas_threads
+
+_CALIBRATION, _NULLS, _INJECTIONS = range(3)
+
+
+class Analysis:
+    """The problem that `options` describe, set up at one cosmology with one run of CAMB."""
+
+    def __init__(
+        self, options: Options, cosmology: Mapping[str, Any], packages_path: str | None = None
+    ) -> None:
+        self.pinned = pin(options.info, cosmology, packages_path)
+        self.likelihood = data = self.pinned.likelihood
+        spectrum, penalty, bounds = options.problem(self.pinned.cosmology.get("tau"))
+        if data.size < 10:
+            raise ValueError(f"A deconvolution needs at least 10 data points, not {data.size}.")
+        self.transfers = self.pinned.transfers(options.resolutions, data.lmax, data.n_spectra)
+        self.power_law = self.pinned.power_law(self.transfers)
+        self.nulls = [
+            Null(name, template, self.transfers.kernel(template.basis), data)
+            for name, template in options.nulls.items()
+        ]
+        smooth = self.power_law.template.power(self.power_law.params, spectrum.curve.k)
+        kernel = self.transfers.kernel(spectrum.basis)
+        self.deconvolver = Deconvolver(spectrum, penalty, bounds, kernel, data, smooth)
+        self.stretches = [Stretch(self.deconvolver, *ends) for ends in options.ranges]
+        self._expected: dict[tuple[str, float], BatchFit] = {}
+
+    def expected(self, null: Null, strength: float) -> BatchFit:
+        """The fit about the noiseless reconstruction of `null`."""
+        if (key := (null.name, strength)) not in self._expected:
+            y = self.deconvolver.noiseless(null.dl, strength).y
+            self._expected = {key: self.deconvolver.about(y)}
+        return self._expected[key]
+
+    def estimate(self, name: str, solution: Solution, modes: Modes) -> Estimate:
+        """`solution`, with the errors of its own `modes`."""
+        k, null, strength = self.deconvolver.k, self.nulls[0], solution.strength
+        power, slope = self.deconvolver.power(solution.y)
+        first, second = (slope * sigma for sigma in modes.sigmas(strength))
+        notes = [*self.pinned.notes, *solution.notes]
+        if negative := stretches(k, power < 0):
+            notes.append(
+                f"P is negative at {np.sum(power < 0)} of {len(k)} nodes, between k = "
+                f"{negative[0][0]:.3g} and {negative[-1][1]:.3g}. "
+                "`quantity: lnP` keeps it positive."
+            )
+        return Estimate(
+            name=name,
+            k=k,
+            power=power,
+            sigma_I=first,
+            sigma_II=second,
+            logarithmic=self.deconvolver.spectrum.scale.logarithmic,
+            unconstrained=self.deconvolver.unconstrained(strength),
+            dl=solution.dl,
+            chi2=solution.chi2,
+            n_data=self.likelihood.size,
+            dof=modes.dof(strength),
+            strength=strength,
+            null_power=null.template.power(null.params, k),
+            departures=[
+                stretch.departure(solution.y, self.expected(null, strength), strength)
+                for stretch in self.stretches
+            ],
+            cosmology=self.pinned.cosmology,
+            notes=notes,
+        )
+
+    def altered(self, variant: Variant) -> CmbLikelihood:
+        """The data, with the replacements that `variant` asks for."""
+        model = self.nulls[0].dl
+        measured = self.likelihood.measurements(model)
+        of_tt = {ell for one in measured if one.spectrum == TT for ell in one.ell.tolist()}
+        if missing := sorted(set(variant.replace_tt) - of_tt):
+            raise ValueError(f"`variants.{variant.name}`: the data have no TT at l = {missing[0]}.")
+        ell = np.intersect1d(variant.replace_by_model, np.hstack([one.ell for one in measured]))
+        if variant.replace_by_model and not ell.size:
+            raise ValueError(f"`variants.{variant.name}`: `replace_by_model` covers no data.")
+        values = np.full_like(model, np.nan)
+        values[:, ell.astype(int)] = model[:, ell.astype(int)]
+        values[TT, list(variant.replace_tt)] = list(variant.replace_tt.values())
+        return self.likelihood.replaced(values)
+
+
+def run_deconvolution(options: Options, name: str, packages_path: str | None) -> Deconvolution:
+    """Reconstruct the data, and make every test that `options` ask for."""
+    with blas_threads(len(options.problem(tau=0)[2])):
+        analysis = Analysis(options, options.cosmology, packages_path)
+        deconvolver = analysis.deconvolver
+        solution = deconvolver.solve(analysis.likelihood, options.strength)
+        modes, strength = deconvolver.about(solution.y).modes, solution.strength
+        estimate = analysis.estimate(name, solution, modes)
+        variants = [
+            _vary(analysis, options, one, strength, packages_path) for one in options.variants
+        ]
+        nulls, injections = _test(analysis, options, solution)
+        first, second = modes.covariances(strength)
+        resolution = modes.resolution(strength)
+    slope = deconvolver.power(solution.y)[1]
+    for covariance in (first, second):
+        covariance *= slope
+        covariance *= slope[:, None]
+    tested: list[NullTest | Injection] = [*nulls, *injections]
+    left_out = [
+        f"{one.mocks.failed} mocks of {one.name} did not converge, and are left out."
+        for one in tested
+        if one.mocks and one.mocks.failed
+    ]
+    truth = analysis.pinned.truth
+    return Deconvolution(
+        **vars(replace(estimate, notes=estimate.notes + left_out)),
+        covariance_I=first,
+        covariance_II=second,
+        resolution=resolution,
+        resolution_width=kernel_widths(resolution, np.log(estimate.k)),
+        unit_power=deconvolver.spectrum.unit_power,
+        nulls=nulls,
+        injections=injections,
+        variants=variants,
+        measurements=analysis.likelihood.measurements(analysis.nulls[0].dl),
+        truth=None if truth is None else truth(np.log(estimate.k)),
+        inputs=yaml_dump(options.info),
+        version=__version__,
+    )
+
+
+def _vary(
+    analysis: Analysis, options: Options, variant: Variant, held: float, packages_path: str | None
+) -> Estimate:
+    if variant.cosmology:
+        analysis = Analysis(options, options.cosmology | variant.cosmology, packages_path)
+    sky, deconvolver = analysis.altered(variant), analysis.deconvolver
+    try:
+        solution = deconvolver.solve(sky, held if variant.strength == HOLD else variant.strength)
+    except ValueError as error:
+        raise ValueError(f"`variants.{variant.name}`: {error}") from error
+    return analysis.estimate(variant.name, solution, deconvolver.about(solution.y, sky).modes)
+
+
+def _test(
+    analysis: Analysis, options: Options, solution: Solution
+) -> tuple[list[NullTest], list[Injection]]:
+    deconvolver, mocks = analysis.deconvolver, Mocks(options.mocks, (options.seed,))
+    tests = Tests(deconvolver, solution, analysis.stretches, options.choose)
+    scans: list[Scan | None] = [None] * len(analysis.nulls)
+    if options.scan and options.mocks:
+        windows = Windows(deconvolver, options.scan)
+        scans = [
+            Scan(windows, null, mocks.stream(_CALIBRATION, i))
+            for i, null in enumerate(analysis.nulls)
+        ]
+    nulls = [
+        tests.of_null(
+            null, analysis.expected(null, solution.strength), scan, mocks.stream(_NULLS, i)
+        )
+        for i, (null, scan) in enumerate(zip(analysis.nulls, scans, strict=True))
+    ]
+    detector = (scans[0], nulls[0].scan) if scans[0] and nulls[0].scan else None
+    injections = []
+    for i, (name, block) in enumerate(options.injections.items()):
+        truth = over_power_law("inject", block, analysis.power_law)
+        dl = analysis.transfers.spectra(truth.template, truth.params)
+        power = truth(np.log(deconvolver.k))
+        injections.append(
+            tests.of_injection(name, power, dl, detector, mocks.stream(_INJECTIONS, i))
+        )
+    return nulls, injections

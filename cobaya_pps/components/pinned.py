@@ -1,0 +1,146 @@
+"""A model with its cosmology held at one point, for the commands that work outside the sampler."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+from cobaya.parameterization import is_sampled_param
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
+from cobaya_pps.components.best_fit import fit_model, spectra_source
+from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
+from cobaya_pps.components.node_theory import NodeTheory
+from cobaya_pps.components.sampled import input_values, prior_box
+from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.components.templates import read_template
+from cobaya_pps.inference.null import Null
+from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
+from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.transfers import Transfers
+from cobaya_pps.spectrum.base import Spectrum
+from cobaya_pps.spectrum.resolution import Resolution
+from cobaya_pps.spectrum.template import FREE_POWER_LAW, FixedSpectrum, Template
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """The data of a model, and its cosmology.
+
+    Attributes
+    ----------
+    args
+        All the keyword arguments of ``camb.set_params``.
+    cosmology
+        The parameters among them.
+    template
+        If the model's own spectrum is a template: it, and its parameters at the best fit.
+    """
+
+    components: list[CmbComponent]
+    args: dict[str, Any]
+    cosmology: dict[str, float]
+    template: tuple[Spectrum, Array] | None
+    notes: list[str]
+
+    @property
+    def likelihood(self) -> CmbLikelihood:
+        cores = [component.core for component in self.components]
+        return cores[0] if len(cores) == 1 else Joint(cores)
+
+    @property
+    def truth(self) -> FixedSpectrum | None:
+        """The spectrum behind simulated data."""
+        return next((sky.truth for sky in self.components if isinstance(sky, Simulated)), None)
+
+    def transfers(self, resolutions: Iterable[Resolution], lmax: int, n_spectra: int) -> Transfers:
+        """One run of CAMB, fine enough for a spectrum of any of these `resolutions`."""
+        basis = replace(_power_law().basis, resolution=reduce(or_, resolutions))
+        exact = ExactResponse(basis, max(lmax, 50), self.args, n_spectra=n_spectra)
+        return Transfers(exact.args, exact.grid)
+
+    def power_law(self, transfers: Transfers) -> Null:
+        """The power law that fits the data best."""
+        template = _power_law()
+        return Null("power law", template, transfers.kernel(template.basis), self.likelihood)
+
+
+def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | None) -> Pinned:
+    """Hold the parameters of `info` at `cosmology`, and any still sampled at their best fit.
+
+    A power law stands in for a spline or bins in that fit, and spares Cobaya their parameters.
+    """
+    nodes = inputs.blocks(info, "theory", NodeTheory)
+    smoothing = inputs.blocks(info, "likelihood", Smoothness)
+    theory = {
+        name: block for name, block in (info.get("theory") or {}).items() if name not in nodes
+    }
+    theory |= {
+        f"power_law{i or ''}": {"class": "cobaya_pps.TemplatePPS"} for i in range(len(nodes))
+    }
+    likelihood = {
+        name: block for name, block in info["likelihood"].items() if name not in smoothing
+    }
+    params = _fixed(checks.mapping("params", info.get("params")), cosmology)
+    if found := re.search(
+        r"\bpps_(\d+|roughness)\b", repr([params, info.get("prior"), likelihood])
+    ):
+        raise ValueError(
+            f"The input sets or uses `{found[0]}`, which works only in a chain or in `fit`. Here "
+            "the nodes take no priors but the spectrum's `bounds` and `Smoothness`."
+        )
+    if not likelihood or not params:
+        raise ValueError("The input needs a CMB likelihood, and the cosmology under `params`.")
+    changed = {**info, "theory": theory, "likelihood": likelihood, "params": params}
+    with inputs.build_model(changed, packages_path, quiet=True) as model:
+        components, notes = find_all(model, CmbComponent), []
+        if foreign_spectra(model) or not components:
+            raise ValueError("This needs its CMB data from `WMAP1` or `Simulated`, and no others.")
+        camb, x = spectra_source(model)[0], prior_box(model).mean(axis=1)
+        free = [name for name, spec in params.items() if is_sampled_param(spec)]
+        if free or (model.prior.d() and not nodes):
+            best = fit_model(model)
+            x = np.array([best.params[name] for name in best.sampled])
+            if held := [f"{name} = {best.params[name]:.5g}" for name in free]:
+                notes.append(
+                    f"Held at the best fit with {'a power law' if nodes else 'the template'}: "
+                    f"{', '.join(held)}. Errors and mocks leave out their uncertainty."
+                )
+        args = camb.args(input_values(model, camb.varying, x))
+        own = spectrum_theory(model)
+        return Pinned(
+            components=components,
+            args=args,
+            cosmology={name: float(args[name]) for name in camb.parameters},
+            template=None if nodes else (own.spectrum(model), input_values(model, own.inputs, x)),
+            notes=notes,
+        )
+
+
+def over_power_law(name: str, options: Any, power_law: Null | None = None) -> FixedSpectrum:
+    """A fixed template, whose amplitude and tilt default to those of a fitted `power_law`."""
+    template = read_template(name, options, {"amplitude": 23})
+    if power_law is not None:
+        (power,) = power_law.template.power(power_law.params, np.array([template.k_pivot]))
+        defaults = {"amplitude": power / template.scale.unit, "n_s": power_law.params[1]}
+        template = read_template(name, options, defaults)
+    return FixedSpectrum(name, template)
+
+
+def _power_law() -> Template:
+    return Template(read_template("", {}, FREE_POWER_LAW))
+
+
+def _fixed(params: dict[str, Any], cosmology: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in checks.mapping("cosmology", cosmology, list(params)).items():
+        dropped = isinstance(params[name], Mapping) and params[name].get("drop")
+        params[name] = {"value": checks.number(f"cosmology.{name}", value), "drop": bool(dropped)}
+    return params

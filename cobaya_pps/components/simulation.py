@@ -1,0 +1,118 @@
+"""Mock skies of a model, written for `WMAP1` to read."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cobaya_pps import checks, files
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.pinned import Pinned, over_power_law, pin
+from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.components.wmap1 import WMAP1
+from cobaya_pps.inference.mocks import BATCH, Mocks
+from cobaya_pps.likelihoods.experiment import Experiment
+from cobaya_pps.likelihoods.wmap_files import TT_LMAX
+from cobaya_pps.likelihoods.wmap_survey import Survey
+from cobaya_pps.spectrum.base import Spectrum
+
+MAX_SKIES = 10_000
+_DEFAULTS: dict[str, Any] = {"mocks": 1, "seed": 0, "spectrum": None, "cosmology": {}}
+_STREAM = 100  # Apart from the streams of a deconvolution, which may be given the same seed.
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """The `folders` written, one for each sky, and their truth: `power` at `k`, and `dl`."""
+
+    folders: list[Path]
+    k: Array
+    power: Array
+    dl: Array
+    cosmology: dict[str, float]
+    seed: int
+    notes: list[str]
+
+    def summary(self) -> dict[str, Any]:
+        """All but `dl`, in types that JSON takes."""
+        return {
+            "folders": [str(folder) for folder in self.folders],
+            **{name: getattr(self, name) for name in ("seed", "cosmology", "notes")},
+            "k": self.k.tolist(),
+            "power": self.power.tolist(),
+        }
+
+
+def simulate(
+    source: inputs.Source,
+    *,
+    output: str | Path | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Simulation:
+    """Draw skies with the noise of the input's likelihood, and write each as WMAP's files.
+
+    Parameters
+    ----------
+    source
+        A Cobaya input: a dictionary or a YAML file.
+    output
+        Skies go to the folders ``OUTPUT.simulate/1``, ``2`` and so on, and their truth to
+        ``OUTPUT.simulate.json``. By default it is the input's ``output``.
+    force
+        Replace those files.
+    options
+        Entries to use in place of those in the input's ``simulate`` block.
+    """
+    info = inputs.load(source)
+    block = checks.settings("simulate", _DEFAULTS, info.get("simulate"), options)
+    count = checks.integer("mocks", block["mocks"], 1, MAX_SKIES)
+    seed = checks.integer("seed", block["seed"], 0)
+    if not (output := output or info.get("output")):
+        raise ValueError("Say where to write the skies, with --output or `output` in the input.")
+    root, described = (files.output_path(output, name) for name in ("simulate", "simulate.json"))
+    folders = [root / str(i + 1) for i in range(count)]
+    files.refuse_overwrite([described, root], force)
+    pinned = pin(info, block["cosmology"], packages_path)
+    survey = _survey(pinned)
+    spectrum, params, dl = _truth(pinned, block["spectrum"])
+
+    # Whole batches, so that a sky depends on its number and the seed but not on the count.
+    mocks, remaining = Mocks(-(-count // BATCH) * BATCH, (seed, _STREAM)), iter(folders)
+    for skies in mocks.run(lambda skies, _: skies, survey.likelihood(), dl, "Writing skies"):
+        for i, folder in zip(range(BATCH), remaining, strict=False):
+            like = None if folder == folders[0] else folders[0]
+            survey.write(folder, skies.select(i).measurements(dl), like)
+    k = np.geomspace(1e-5, 0.3, 1000)
+    result = Simulation(
+        folders, k, spectrum.power(params, k), dl, pinned.cosmology, seed, pinned.notes
+    )
+    files.write_text(described, json.dumps(result.summary(), indent=2) + "\n")
+    return result
+
+
+def _survey(pinned: Pinned) -> Survey:
+    if len(pinned.components) > 1:
+        raise ValueError("Skies are drawn for one experiment, and the input has several.")
+    (component,) = pinned.components
+    if isinstance(component, Simulated):
+        return Survey.of(Experiment.from_option(component.experiment))
+    assert isinstance(component, WMAP1)
+    return Survey.read(component.folder(), component.tt_off_diagonal, component.te_off_diagonal)
+
+
+def _truth(pinned: Pinned, option: Any) -> tuple[Spectrum, Array, Array]:
+    """The spectrum, its parameters and its ``dl``."""
+    known = pinned.template or (pinned.truth and (pinned.truth.template, pinned.truth.params))
+    lmax = max(TT_LMAX, pinned.likelihood.lmax)
+    if option is None and known:
+        transfers = pinned.transfers([known[0].basis.resolution], lmax, 3)
+    else:
+        transfers = pinned.transfers([over_power_law("spectrum", option).resolution], lmax, 3)
+        fixed = over_power_law("spectrum", option, pinned.power_law(transfers))
+        known = fixed.template, fixed.params
+    return *known, transfers.spectra(*known)

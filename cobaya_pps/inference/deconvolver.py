@@ -1,0 +1,147 @@
+"""The regularised deconvolution of Tocchini-Valentini, Hoffman and Silk (2006)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.inference.batch import BatchFit
+from cobaya_pps.inference.problem import Problem
+from cobaya_pps.inference.strength import DISCREPANCY, match_chi2
+from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.spectrum.nodes import NodeSpectrum
+from cobaya_pps.spectrum.penalty import Penalty
+
+_TOLERANCE = 1e-10
+_LEAST_SIGNAL_TO_NOISE = 1.0
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A converged fit of one sky. `notes` say what a user should know of it."""
+
+    y: Array
+    dl: Array
+    chi2: float
+    strength: float
+    notes: list[str]
+
+
+class Deconvolver:
+    """Fits of `spectrum`, within `bounds`, to the data of `likelihood` or to skies like them.
+
+    Parameters
+    ----------
+    smooth
+        P at the nodes for a featureless spectrum that fits the data, where every fit starts.
+
+    Attributes
+    ----------
+    reference
+        The fit about `smooth`. Its modes describe the experiment, and none of the data's features.
+    doubling
+        The change in each parameter that, to first order, doubles P there.
+    """
+
+    def __init__(
+        self,
+        spectrum: NodeSpectrum,
+        penalty: Penalty,
+        bounds: Array,
+        kernel: Kernel,
+        likelihood: CmbLikelihood,
+        smooth: Array,
+    ) -> None:
+        self.spectrum, self.likelihood, self.k = spectrum, likelihood, spectrum.curve.k
+        self._kernel, self._bounds = kernel, bounds
+        start = np.clip(spectrum.parameters_for(smooth), *bounds.T)
+        self._problem = Problem.of_spectrum(spectrum, kernel, likelihood, start, bounds, penalty)
+        self.reference = BatchFit(self._problem, start)
+        self.doubling = np.divide(*self.power(start))
+
+    def solve(self, sky: CmbLikelihood, strength: float | str) -> Solution:
+        """Fit one sky, at a given strength or by the rule `DISCREPANCY`.
+
+        Raises
+        ------
+        ValueError
+            If the fit does not converge.
+        """
+        fit, notes = self.reference, []
+        if not np.isfinite(sky.chi2(self._spectra(fit.y))):
+            raise ValueError("These data have zero likelihood: check any values that replace them.")
+        if strength == DISCREPANCY:
+            choice = match_chi2(fit, sky, 1, _TOLERANCE)
+            fits, value = choice.fits, float(choice.strengths[0])
+            notes += _explain(float(fits.chi2[0]), float(choice.best_chi2[0]), sky.size)
+        else:
+            if (value := float(strength)) == 0 and fit.modes.rank < len(self.k):
+                raise ValueError(
+                    f"With `strength: 0` the data fix only {fit.modes.rank} combinations of the "
+                    f"{len(self.k)} nodes. Give a positive strength, or fewer nodes."
+                )
+            fits = fit(sky, np.array([value]), tolerance=_TOLERANCE)
+        if fits.converged[0]:
+            fits = fit.finish(sky, value, fits.y[0], _TOLERANCE)
+        if not fits.converged[0]:
+            raise ValueError(
+                f"The deconvolution did not converge with `strength: {strength}`. "
+                "Give a larger strength."
+            )
+        y = fits.y[0]
+        if (touching := np.isclose(y[:, None], self._bounds, rtol=0, atol=1e-6).any(axis=1)).any():
+            notes.append(
+                f"The spectrum rests on its `bounds` at {touching.sum()} of {len(y)} nodes, from "
+                f"k = {self.k[touching][0]:.3g}. The errors there ignore the bounds."
+            )
+        return Solution(y, self._spectra(y), float(fits.chi2[0]), value, notes)
+
+    def noiseless(self, dl: Array, strength: float) -> Solution:
+        """The fit to data that equal the model `dl`, which shows the smoothing bias alone."""
+        return self.solve(self.likelihood.replaced(dl), strength)
+
+    def about(self, y: Array, sky: CmbLikelihood | None = None) -> BatchFit:
+        """The fit with its modes, and so its errors, taken at `y`."""
+        return BatchFit(replace(self._problem, likelihood=sky or self.likelihood), y)
+
+    def power(self, y: Array) -> tuple[Array, Array]:
+        """P at the nodes, and its derivative by each node's parameter."""
+        unit = self.spectrum.unit_power
+        if self.spectrum.scale.logarithmic:
+            return unit * np.exp(y), unit * np.exp(y)
+        return unit * y, unit
+
+    def unconstrained(self, strength: float) -> Array:
+        """The nodes that are `unseen`, or whose type I error would exceed a featureless P."""
+        return self.unseen | (self.reference.modes.sigmas(strength)[0] > self.doubling)
+
+    @cached_property
+    def unseen(self) -> Array:
+        """The nodes at which doubling P, for an e-fold below or above, would pass unnoticed."""
+        signals, ln_k = self.reference.modes.jacobian * self.doubling, np.log(self.k)
+        sums = np.cumsum(np.pad(signals, ((0, 0), (1, 0))), axis=1)
+        first, last = np.searchsorted(ln_k, ln_k - 1), np.searchsorted(ln_k, ln_k + 1, "right")
+        below, above = sums[:, 1:] - sums[:, first], sums[:, last] - sums[:, :-1]
+        sides = np.linalg.norm(below, axis=0), np.linalg.norm(above, axis=0)
+        return np.minimum(*sides) < _LEAST_SIGNAL_TO_NOISE
+
+    def _spectra(self, y: Array) -> Array:
+        return self._kernel.spectra(self.spectrum.nodes(y))
+
+
+def _explain(chi2: float, best_chi2: float, n_data: int) -> list[str]:
+    """Why chi-squared is not N, if it is not."""
+    if np.isfinite(best_chi2):
+        return [
+            f"S = N has no solution: however weak the smoothing, chi-squared stays at "
+            f"{best_chi2:.1f} or more, above the {n_data} data points. This is the smoothest "
+            "spectrum."
+        ]
+    if chi2 < n_data - 0.1:
+        return [
+            f"S = N has no solution: the smoothest spectrum already has chi-squared {chi2:.1f}, "
+            f"below the {n_data} data points. This is that spectrum."
+        ]
+    return []

@@ -1,0 +1,74 @@
+"""The result file: a NumPy archive of arrays, and one JSON text that says what each of them is."""
+
+import json
+import zipfile
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cobaya_pps import files
+from cobaya_pps.arrays import Array
+from cobaya_pps.inference import results
+from cobaya_pps.inference.results import Deconvolution
+
+FORMAT = "cobaya_pps deconvolution"
+FORMAT_VERSION = 1
+
+_CLASSES: dict[str, Any] = {name: cls for name, cls in vars(results).items() if is_dataclass(cls)}
+
+
+def save_deconvolution(result: Deconvolution, path: Path) -> None:
+    """Write `result` to `path`, whole or not at all."""
+    arrays: dict[str, Any] = {}
+    tree = _encode(result, "", arrays)
+    header = json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "result": tree})
+    with files.replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, header=np.array(header.encode()), **arrays)
+
+
+def load_deconvolution(path: str | Path) -> Deconvolution:
+    """Read a result back, from its file or from the ``output`` prefix that it was written under.
+
+    Nothing in the file is executed.
+    """
+    if not Path(path).is_file() and not str(path).endswith(".npz"):
+        path = files.output_path(path, "deconvolve.npz")
+    try:
+        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            header = json.loads(archive["header"].item())
+            if header["format"] == FORMAT and header["version"] == FORMAT_VERSION:
+                return _decode(header["result"], archive)
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is damaged, or is not a deconvolution: {error}") from error
+    raise ValueError(
+        f"{path} is a {header['format']} of format {header['version']}, and this release reads "
+        f"format {FORMAT_VERSION}. Upgrade cobaya_pps."
+    )
+
+
+def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
+    if isinstance(value, np.ndarray):
+        arrays[name[1:]] = value
+        return {"array": name[1:]}
+    if is_dataclass(value):
+        own = {
+            f.name: _encode(getattr(value, f.name), f"{name}.{f.name}", arrays)
+            for f in fields(value)
+        }
+        return {"class": type(value).__name__, "fields": own}
+    if isinstance(value, list):
+        return [_encode(entry, f"{name}.{i}", arrays) for i, entry in enumerate(value)]
+    return {"mapping": value} if isinstance(value, dict) else value
+
+
+def _decode(node: Any, archive: Any) -> Any:
+    if isinstance(node, list):
+        return [_decode(entry, archive) for entry in node]
+    if not isinstance(node, dict):
+        return node
+    if "class" in node:
+        own = {name: _decode(value, archive) for name, value in node["fields"].items()}
+        return _CLASSES[node["class"]](**own)
+    return archive[node["array"]] if "array" in node else node["mapping"]

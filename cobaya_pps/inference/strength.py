@@ -1,0 +1,72 @@
+"""Choosing the strength of the penalty."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize.elementwise import find_root
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.inference.batch import BatchFit, Fits
+from cobaya_pps.inference.modes import Modes
+from cobaya_pps.likelihoods.base import CmbLikelihood
+
+DISCREPANCY = "discrepancy"
+"""The rule S = N: the strength at which chi-squared equals the number of data points."""
+
+_MARGIN = 1e-3  # Degrees of freedom that stand between a finite strength and its limit.
+_CHI2_TOLERANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Choice:
+    """For each sky, a strength and its fit.
+
+    Attributes
+    ----------
+    best_chi2
+        Where no strength brings chi-squared down to N, the lowest that it came; otherwise NaN.
+    """
+
+    strengths: Array
+    fits: Fits
+    best_chi2: Array
+
+
+def dof_limits(modes: Modes, n_data: int) -> tuple[float, float]:
+    """The degrees of freedom of the smoothest spectrum, and of the roughest that is worth a fit."""
+    return modes.n_free + _MARGIN, min(modes.rank - _MARGIN, max(n_data / 3, modes.n_free + 0.5))
+
+
+def match_chi2(fit: BatchFit, skies: CmbLikelihood, count: int, tolerance: float = 1e-6) -> Choice:
+    """Solve S = N for each of `count` skies. Where it has no solution, take the smoothest fit."""
+    least, most = dof_limits(fit.modes, skies.size)
+    rungs = [least, *(dof for dof in least + 3 * 1.5 ** np.arange(20) if dof < most), most]
+    ladder = np.log([fit.modes.strength_for(dof) for dof in rungs])
+    strengths = np.full(count, np.exp(ladder[0]))
+    result = fit(skies, strengths, tolerance=tolerance)
+    latest = Fits(result.y.copy(), result.chi2.copy(), result.converged.copy())
+
+    def excess(ln_strength: Array, rows: Array) -> Array:
+        rows = rows.astype(int)
+        fits = fit(skies.select(rows), np.exp(ln_strength), latest.y[rows], tolerance)
+        latest.put(rows, fits)
+        return np.where(fits.converged, fits.chi2 - skies.size, np.nan)
+
+    # Chi-squared falls with the strength. Step down until it passes N, then close in.
+    rung, above = np.zeros(count, dtype=int), np.flatnonzero(result.chi2 > skies.size)
+    for index in range(1, len(ladder)):
+        if above.size:
+            found = excess(np.full(len(above), ladder[index]), above)
+            rung[above[found <= 0]], above = index, above[found > 0]
+    best_chi2 = np.full(count, np.nan)
+    best_chi2[above] = latest.chi2[above]
+    if (rows := np.flatnonzero(rung)).size:
+        ends, limits = (ladder[rung[rows]], ladder[rung[rows] - 1]), {"xatol": 1e-6}
+        root = find_root(excess, ends, args=(rows,), tolerances=limits | {"fatol": _CHI2_TOLERANCE})
+        rows, found = rows[root.success], root.x[root.success]
+        latest.converged[rung > 0] = False
+        if rows.size:
+            excess(found, rows)
+            strengths[rows] = np.exp(found)
+            result.put(rows, Fits(latest.y[rows], latest.chi2[rows], latest.converged[rows]))
+    return Choice(strengths, Fits(result.y, result.chi2, latest.converged), best_chi2)

@@ -1,0 +1,131 @@
+"""The deconvolution as users call it, and the files that it writes."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from cobaya_pps import files
+from cobaya_pps.components import inputs
+from cobaya_pps.components.deconvolution import run_deconvolution
+from cobaya_pps.components.deconvolution_options import MAX_ENTRIES, Options
+from cobaya_pps.inference.results import Deconvolution
+from cobaya_pps.inference.storage import load_deconvolution, save_deconvolution
+from cobaya_pps.report import diagnostics, estimates
+from cobaya_pps.report.deconvolution_text import as_table
+from cobaya_pps.report.spectra import plot_spectra
+from cobaya_pps.report.style import FORMATS, save_figure
+
+_FIGURES = (
+    *("power", "spectra", "resolution", "correlation", "scan", "injections", "variants", "overlay"),
+    *(f"null-{i + 1}" for i in range(MAX_ENTRIES)),
+)
+
+
+def deconvolve(
+    source: inputs.Source,
+    *,
+    output: str | Path | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+    **options: Any,
+) -> Deconvolution:
+    """Reconstruct P(k) at a fixed cosmology, with its errors and its tests against mocks.
+
+    Parameters
+    ----------
+    source
+        A Cobaya input with bins or a spline: a dictionary or a YAML file.
+    output
+        If given, write the result, its table and its figures as ``OUTPUT.deconvolve.*``.
+    force
+        Replace those files.
+    options
+        Entries to use in place of those in the input's ``deconvolve`` block, such as ``mocks``,
+        and ``strength`` in place of that of `Smoothness`.
+
+    Raises
+    ------
+    ValueError
+        For bad input, or if the fit does not converge. Nothing is written then.
+    """
+    info = inputs.load(source)
+    settings = Options(info, options)
+    if output is not None:
+        files.refuse_overwrite(_all_paths(output), force)
+        _path(output, "npz").parent.mkdir(parents=True, exist_ok=True)
+    name = " ".join(Path(output or info.get("output") or "").name.split()) or "deconvolution"
+    result = run_deconvolution(settings, name, packages_path)
+    if output is not None:
+        write_deconvolution(result, output, force=force)
+    return result
+
+
+def write_deconvolution(result: Deconvolution, output: str | Path, *, force: bool = False) -> None:
+    """Write `result`, its table, its summary and its figures as ``OUTPUT.deconvolve.*``."""
+    files.refuse_overwrite(_all_paths(output), force)
+    save_deconvolution(result, _path(output, "npz"))
+    files.write_text(_path(output, "txt"), as_table(result))
+    files.write_text(_path(output, "json"), json.dumps(result.summary(), indent=2) + "\n")
+    figures = _figures(result)
+    for name in _FIGURES:
+        if name in figures:
+            save_figure(figures[name], _path(output, name), result.simulated)
+        else:  # A figure left by the run that this one replaces would pass for its own.
+            for kind in FORMATS:
+                _path(output, f"{name}.{kind}").unlink(missing_ok=True)
+
+
+def overlay(
+    *results: Deconvolution | str | os.PathLike[str], output: str | Path, force: bool = False
+) -> list[Path]:
+    """Draw several deconvolutions, or their files, as ``OUTPUT.overlay.*``. Return those paths."""
+    if not 1 <= len(results) <= MAX_ENTRIES:
+        raise ValueError(f"An overlay takes 1 to {MAX_ENTRIES} results, not {len(results)}.")
+    paths = [files.output_path(output, f"overlay.{kind}") for kind in FORMATS]
+    files.refuse_overwrite(paths, force)
+    loaded = [
+        x if isinstance(x, Deconvolution) else load_deconvolution(os.fspath(x)) for x in results
+    ]
+    names = [one.name for one in loaded]
+    if len(set(names)) < len(names):
+        loaded = [replace(one, name=f"{i}: {one.name}") for i, one in enumerate(loaded, start=1)]
+    simulated = any(one.simulated for one in loaded)
+    save_figure(partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated)
+    return paths
+
+
+def _path(output: str | Path, name: str) -> Path:
+    return files.output_path(output, f"deconvolve.{name}")
+
+
+def _all_paths(output: str | Path) -> list[Path]:
+    figures = (f"{name}.{kind}" for name in _FIGURES for kind in FORMATS)
+    return [_path(output, name) for name in ("npz", "txt", "json", *figures)]
+
+
+def _figures(result: Deconvolution) -> dict[str, Callable[[], Figure]]:
+    first = result.nulls[0]
+    fits = [(measurement, first.dl) for measurement in result.measurements]
+    figures: dict[str, Callable[[], Figure]] = {
+        "power": partial(estimates.plot_estimate, result),
+        "spectra": partial(plot_spectra, fits, first.name, ("reconstruction", result.dl)),
+        "resolution": partial(diagnostics.plot_resolution, result),
+        "correlation": partial(diagnostics.plot_correlation, result),
+    }
+    if first.mocks:
+        for i, null in enumerate(result.nulls, start=1):
+            figures[f"null-{i}"] = partial(estimates.plot_null, result, null)
+    if first.scan:
+        figures["scan"] = partial(diagnostics.plot_scan, first.scan)
+    if result.injections:
+        figures["injections"] = partial(estimates.plot_injections, result)
+    if result.variants:
+        figures["variants"] = partial(estimates.plot_variants, result)
+        figures["overlay"] = partial(estimates.plot_overlay, [result, *result.variants])
+    return figures

@@ -1,0 +1,86 @@
+"""Figures of a deconvolution's resolution, its correlations and its scan for features."""
+
+import numpy as np
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+
+from cobaya_pps.arrays import stretches
+from cobaya_pps.inference.results import Deconvolution, ScanTest
+from cobaya_pps.report.estimates import k_limits
+from cobaya_pps.report.style import COLOURS, K_LABEL, hatch
+
+_MOST_CELLS = 300
+
+
+def plot_resolution(result: Deconvolution) -> Figure:
+    """A few of the kernels through which the estimate sees the truth, above the width of each."""
+    figure = Figure(figsize=(6.5, 5.2), layout="constrained")
+    upper, lower = figure.subplots(2, sharex=True)
+    k, seen = result.k, result.k[result.constrained]
+    places = np.geomspace(seen[0], seen[-1], len(COLOURS) + 2)[1:-1]
+    for node, colour in zip(np.unique(np.searchsorted(k, places)), COLOURS, strict=False):
+        # The outer nodes stand for all that lies beyond them, and so have no density.
+        density = (result.resolution[node] / np.gradient(np.log(k)))[1:-1]
+        upper.plot(k[1:-1], density / np.abs(density).max(), color=colour, lw=1)
+        upper.plot(k[node], 1.1, "v", color=colour, ms=4)
+    upper.axhline(0, color="0.5", lw=0.5)
+    upper.set_ylabel("kernel at each marked $k$")
+    lower.loglog(k, result.resolution_width, color=COLOURS[0], label="width of the kernel")
+    lower.loglog(k, np.gradient(np.log(k)), color="0.5", ls=":", label="spacing of the nodes")
+    lower.set(xlabel=K_LABEL, ylabel=r"$\Delta\ln k$", xlim=k_limits(result))
+    for axes, label in ((upper, None), (lower, "unconstrained")):
+        hatch(axes, stretches(k, result.unconstrained), label)
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
+def plot_correlation(result: Deconvolution) -> Figure:
+    """The correlation between nodes, for each kind of error."""
+    figure = Figure(figsize=(8, 3.7), layout="constrained")
+    panels, k = figure.subplots(1, 2, sharey=True), result.k
+    nodes = np.arange(len(k))
+    if len(k) > _MOST_CELLS:
+        nodes = np.unique(np.searchsorted(k, np.geomspace(k[0], k[-2], _MOST_CELLS)))
+    shown = k[nodes]
+    edges = np.concatenate([shown[:1], np.sqrt(shown[1:] * shown[:-1]), shown[-1:]])
+    kinds = {
+        "I": (result.covariance_I, result.sigma_I),
+        "II": (result.covariance_II, result.sigma_II),
+    }
+    for axes, (kind, (covariance, sigma)) in zip(panels, kinds.items(), strict=True):
+        values = covariance[np.ix_(nodes, nodes)] / np.outer(sigma[nodes], sigma[nodes])
+        mesh = axes.pcolormesh(
+            edges, edges, values, cmap="RdBu_r", vmin=-1, vmax=1, rasterized=True
+        )
+        axes.set(xscale="log", yscale="log", xlabel=K_LABEL, title=f"type {kind}")
+        axes.set(xlim=k_limits(result), ylim=k_limits(result))
+    panels[0].set_ylabel(K_LABEL)
+    figure.colorbar(mesh, ax=panels, label="correlation")
+    return figure
+
+
+def plot_scan(scan: ScanTest) -> Figure:
+    """Every window's statistic, above the largest of them among the null's mocks."""
+    figure = Figure(figsize=(6.5, 5.8), layout="constrained")
+    upper, lower = figure.subplots(2, height_ratios=[1.7, 1])
+    top, strongest = scan.candidates[0], np.argmax(np.abs(scan.sigma))
+    centres, widths = np.sqrt(scan.k_min * scan.k_max), np.log(scan.k_max / scan.k_min)
+    # A tile for each position and width, on which the strength that stands out most lies on top.
+    across, up = np.array([[-1, 1, 1, -1], [-1, -1, 1, 1]])
+    corners = [
+        centres[:, None] * np.exp(across * widths[:, None] / 6),
+        widths[:, None] * 2 ** (up / 2),
+    ]
+    order, reach = np.argsort(np.abs(scan.sigma)), max(4, abs(top.sigma))
+    tiles = PolyCollection(list(np.stack(corners, axis=-1)[order]), array=scan.sigma[order])
+    tiles.set(cmap="RdBu_r", clim=(-reach, reach), linewidth=0, rasterized=True)
+    upper.add_collection(tiles)
+    upper.plot(centres[strongest], widths[strongest], "o", ms=10, mfc="none", color="black")
+    upper.set_facecolor("0.85")
+    upper.set(xscale="log", yscale="log", xlabel=K_LABEL, ylabel=r"width of the window in $\ln k$")
+    figure.colorbar(tiles, ax=upper, label=r"departure from the null, in $\sigma$")
+    lower.hist(scan.maxima, 30, color=COLOURS[0], alpha=0.5, label=f"{len(scan.maxima)} mocks")
+    lower.axvline(abs(top.sigma), color=COLOURS[1], label=f"data: global $p$ = {top.global_p:.2g}")
+    lower.set(xlabel=r"largest departure anywhere, in $\sigma$", ylabel="mocks")
+    lower.legend()
+    return figure
