@@ -18,6 +18,7 @@ lint: $(VENV)/.installed-dev
 
 benchmarks: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/steps.py
+	$(BIN)/python benchmarks/deconvolution.py
 	$(BIN)/python benchmarks/chain.py
 	$(BIN)/python benchmarks/examples.py
 

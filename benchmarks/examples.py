@@ -34,7 +34,9 @@ def measure(path: Path, scratch: Path) -> None:
 
 
 def main() -> None:
-    paths = [Path(name) for name in sys.argv[1:]] or sorted(INPUTS.glob("*.yaml"))
+    paths = [Path(name) for name in sys.argv[1:]] or sorted(
+        set(INPUTS.glob("*.yaml")) - set(INPUTS.glob("*_deconvolution.yaml"))
+    )
     with tempfile.TemporaryDirectory() as scratch:
         for path in paths:
             if "cobaya_pps.FastCl" in path.read_text():

@@ -11,10 +11,9 @@ from cobaya_pps import __version__
 from cobaya_pps.arrays import TT, stretches
 from cobaya_pps.components.deconvolution_options import HOLD, Options, Variant
 from cobaya_pps.components.pinned import over_power_law, pin
-from cobaya_pps.inference.batch import BatchFit
 from cobaya_pps.inference.deconvolver import Deconvolver, Solution
 from cobaya_pps.inference.mocks import Mocks
-from cobaya_pps.inference.modes import Modes, kernel_widths
+from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.null import Null
 from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, NullTest
 from cobaya_pps.inference.scan import Scan, Windows
@@ -46,14 +45,6 @@ class Analysis:
         kernel = self.transfers.kernel(spectrum.basis)
         self.deconvolver = Deconvolver(spectrum, penalty, bounds, kernel, data, smooth)
         self.stretches = [Stretch(self.deconvolver, *ends) for ends in options.ranges]
-        self._expected: dict[tuple[str, float], BatchFit] = {}
-
-    def expected(self, null: Null, strength: float) -> BatchFit:
-        """The fit about the noiseless reconstruction of `null`."""
-        if (key := (null.name, strength)) not in self._expected:
-            y = self.deconvolver.noiseless(null.dl, strength).y
-            self._expected = {key: self.deconvolver.about(y)}
-        return self._expected[key]
 
     def estimate(self, name: str, solution: Solution, modes: Modes) -> Estimate:
         """`solution`, with the errors of its own `modes`."""
@@ -74,7 +65,7 @@ class Analysis:
             sigma_I=first,
             sigma_II=second,
             logarithmic=self.deconvolver.spectrum.scale.logarithmic,
-            unconstrained=self.deconvolver.unconstrained(strength),
+            unconstrained=self.deconvolver.unseen | (first > slope * self.deconvolver.doubling),
             dl=solution.dl,
             chi2=solution.chi2,
             n_data=self.likelihood.size,
@@ -82,7 +73,9 @@ class Analysis:
             strength=strength,
             null_power=null.template.power(null.params, k),
             departures=[
-                stretch.departure(solution.y, self.expected(null, strength), strength)
+                stretch.departure(
+                    solution.y, self.deconvolver.expected(null.dl, strength), strength
+                )
                 for stretch in self.stretches
             ],
             cosmology=self.pinned.cosmology,
@@ -117,12 +110,6 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
             _vary(analysis, options, one, strength, packages_path) for one in options.variants
         ]
         nulls, injections = _test(analysis, options, solution)
-        first, second = modes.covariances(strength)
-        resolution = modes.resolution(strength)
-    slope = deconvolver.power(solution.y)[1]
-    for covariance in (first, second):
-        covariance *= slope
-        covariance *= slope[:, None]
     tested: list[NullTest | Injection] = [*nulls, *injections]
     left_out = [
         f"{one.mocks.failed} mocks of {one.name} did not converge, and are left out."
@@ -130,12 +117,11 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         if one.mocks and one.mocks.failed
     ]
     truth = analysis.pinned.truth
-    return Deconvolution(
+    result = Deconvolution(
         **vars(replace(estimate, notes=estimate.notes + left_out)),
-        covariance_I=first,
-        covariance_II=second,
-        resolution=resolution,
-        resolution_width=kernel_widths(resolution, np.log(estimate.k)),
+        resolution_width=modes.widths(strength, np.log(estimate.k)),
+        jacobian=modes.duals,
+        penalty=modes.penalty,
         unit_power=deconvolver.spectrum.unit_power,
         nulls=nulls,
         injections=injections,
@@ -145,6 +131,8 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         inputs=yaml_dump(options.info),
         version=__version__,
     )
+    vars(result)["modes"] = modes  # They would only be computed again.
+    return result
 
 
 def _vary(
@@ -173,9 +161,7 @@ def _test(
             for i, null in enumerate(analysis.nulls)
         ]
     nulls = [
-        tests.of_null(
-            null, analysis.expected(null, solution.strength), scan, mocks.stream(_NULLS, i)
-        )
+        tests.of_null(null, scan, mocks.stream(_NULLS, i))
         for i, (null, scan) in enumerate(zip(analysis.nulls, scans, strict=True))
     ]
     detector = (scans[0], nulls[0].scan) if scans[0] and nulls[0].scan else None

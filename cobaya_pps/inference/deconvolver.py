@@ -60,6 +60,7 @@ class Deconvolver:
         self._problem = Problem.of_spectrum(spectrum, kernel, likelihood, start, bounds, penalty)
         self.reference = BatchFit(self._problem, start)
         self.doubling = np.divide(*self.power(start))
+        self._last: tuple[tuple[bytes, float], BatchFit] | None = None
 
     def solve(self, sky: CmbLikelihood, strength: float | str) -> Solution:
         """Fit one sky, at a given strength or by the rule `DISCREPANCY`.
@@ -98,9 +99,12 @@ class Deconvolver:
             )
         return Solution(y, self._spectra(y), float(fits.chi2[0]), value, notes)
 
-    def noiseless(self, dl: Array, strength: float) -> Solution:
-        """The fit to data that equal the model `dl`, which shows the smoothing bias alone."""
-        return self.solve(self.likelihood.replaced(dl), strength)
+    def expected(self, dl: Array, strength: float) -> BatchFit:
+        """The fit about the solution of data equal to the model `dl`: the centre of its mocks."""
+        key = dl.tobytes(), strength
+        if self._last is None or self._last[0] != key:
+            self._last = key, self.about(self.solve(self.likelihood.replaced(dl), strength).y)
+        return self._last[1]
 
     def about(self, y: Array, sky: CmbLikelihood | None = None) -> BatchFit:
         """The fit with its modes, and so its errors, taken at `y`."""
@@ -112,10 +116,6 @@ class Deconvolver:
         if self.spectrum.scale.logarithmic:
             return unit * np.exp(y), unit * np.exp(y)
         return unit * y, unit
-
-    def unconstrained(self, strength: float) -> Array:
-        """The nodes that are `unseen`, or whose type I error would exceed a featureless P."""
-        return self.unseen | (self.reference.modes.sigmas(strength)[0] > self.doubling)
 
     @cached_property
     def unseen(self) -> Array:

@@ -10,12 +10,17 @@ keeps its accuracy when thousands of bins make L'L too ill-conditioned to add to
 """
 
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
 
 from cobaya_pps.arrays import Array, Matrix, apply
 from cobaya_pps.spectrum.penalty import Penalty
+
+Nodes: TypeAlias = Array | slice
+ALL = slice(None)
+_MOST_PROBES = 1000
 
 
 class Modes:
@@ -30,7 +35,7 @@ class Modes:
     """
 
     def __init__(self, jacobian: Array, penalty: Penalty) -> None:
-        self.jacobian, self._penalty = jacobian, penalty
+        self.jacobian, self.penalty = jacobian, penalty
         null = np.linalg.qr(penalty.null_space)[0]
         free_images, sizes, turn = np.linalg.svd(jacobian @ null, full_matrices=False)
         self.n_free = null.shape[1]
@@ -39,13 +44,14 @@ class Modes:
                 "The data cannot fix even the smoothest spectrum. Check that the range of k "
                 "overlaps the multipoles, which lie near l = 14,000 k."
             )
-        self._free = null @ turn.T / sizes
+        free = null @ turn.T / sizes
         rough = penalty.pull(jacobian)
         self._overlap = free_images.T @ rough
-        images, sizes, self._turn = np.linalg.svd(
-            rough - free_images @ self._overlap, full_matrices=False
-        )
-        self.vectors = np.hstack([self._free, self._lift(self._turn.T)])
+        rough = (rough - free_images @ self._overlap).T  # LAPACK is quicker this way round.
+        self._turn, sizes, images = (part.T for part in np.linalg.svd(rough, full_matrices=False))
+        # The data must see no part of a penalised mode as an unpenalised one.
+        lifted = penalty.integrate(self._turn.T) - free @ (self._overlap @ self._turn.T)
+        self.vectors = np.hstack([free, lifted])
         self.images = np.hstack([free_images, images])
         self.information = np.append(np.ones(self.n_free), sizes**2)
         self.penalised = (np.arange(len(self.information)) >= self.n_free).astype(float)
@@ -54,18 +60,16 @@ class Modes:
     @cached_property
     def hidden(self) -> Array:
         """With more nodes than data, further columns of T that span what the data do not see."""
-        seen, total = self._turn.shape
-        if seen == total:
-            return np.empty((self._penalty.size, 0))
-        projector = self._turn.T @ -self._turn
-        projector[np.diag_indices(total)] += 1
-        return self._lift(projector)
+        if len(self._turn) == self._turn.shape[1]:
+            return np.empty((self.penalty.size, 0))
+        seen = (np.vstack([self._overlap, self._turn]).T @ self.vectors.T).T  # In Z's own order.
+        return np.subtract(self.penalty.right_inverse, seen, out=seen)
 
     def coordinates(self, y: Array, complete: bool) -> Array:
         """z for a batch of `y`, along `vectors`, and if `complete` along `hidden` too."""
-        rough = apply(self._penalty.operator, y)
+        rough = apply(self.penalty.operator, y)
         parts = [y @ (self.jacobian.T @ self.images[:, : self.n_free]), rough @ self._turn.T]
-        if complete and self.hidden.size:
+        if complete and len(self._turn) < rough.shape[-1]:
             parts.append(rough - parts[1] @ self._turn)
         return np.concatenate(parts, axis=-1)
 
@@ -95,38 +99,41 @@ class Modes:
             first += np.einsum("ij,ij->i", hidden, hidden) / (2 * strength)
         return np.sqrt(first), np.sqrt(squares @ self.gain(strength) ** 2)
 
-    def covariances(self, strength: float) -> tuple[Array, Array]:
-        """Type I, H^-1, and type II, H^-1 A'A H^-1: equations 25 and 29 of the paper."""
-        roots = self.vectors / np.sqrt(self.curvature(strength)), self.vectors * self.gain(strength)
-        first, second = (root @ root.T for root in roots)
+    def covariance_I(self, strength: float, nodes: Nodes = ALL) -> Array:
+        """H^-1 among `nodes`: equation 25 of the paper."""
+        root = self.vectors[nodes] / np.sqrt(self.curvature(strength))
         if self.hidden.size:
-            rest = self._lift(self.hidden.T)  # `hidden` times its transpose, for far less work.
-            rest /= 2 * strength
-            first += rest.T
-        return first, second
+            root = np.hstack([root, self.hidden[nodes] / np.sqrt(2 * strength)])
+        return root @ root.T
 
-    def resolution(self, strength: float) -> Array:
-        """H^-1 A'A. Row i is how the estimate at node i responds to the truth at each node."""
-        return (self.vectors * self.gain(strength)) @ self.duals
+    def covariance_II(self, strength: float, nodes: Nodes = ALL) -> Array:
+        """H^-1 A'A H^-1 among `nodes`: equation 29."""
+        root = self.vectors[nodes] * self.gain(strength)
+        return root @ root.T
+
+    def resolution(self, strength: float, nodes: Nodes = ALL) -> Array:
+        """H^-1 A'A: for each of `nodes`, how its estimate responds to the truth at every node."""
+        return (self.vectors[nodes] * self.gain(strength)) @ self.duals
+
+    def widths(self, strength: float, ln_k: Array) -> Array:
+        """The width in ln k of each node's `resolution`; for a Gaussian, at half its height.
+
+        It is the stretch that the kernel's square fills, which side lobes cannot make jump.
+        """
+        probes = spread_out(ln_k, _MOST_PROBES)
+        # The outer nodes stand for all that lies beyond them, and so have no density.
+        cells, squares = np.gradient(ln_k)[1:-1], self.resolution(strength, probes)[:, 1:-1] ** 2
+        filled = (squares @ (1 / cells)) ** 2 / (squares**2 @ cells**-3)
+        return 2 * np.sqrt(np.log(2) / np.pi) * np.interp(ln_k, ln_k[probes], filled)
 
     @cached_property
     def duals(self) -> Array:
         """The response of the whitened data to each node, along each of `images`."""
         return self.images.T @ self.jacobian
 
-    def _lift(self, columns: Array) -> Array:
-        """Node values with these Ly, of which the data see no part as an unpenalised mode."""
-        lifted = self._penalty.integrate(columns)
-        lifted -= ((self._overlap @ columns).T @ self._free.T).T
-        return lifted
 
-
-def kernel_widths(resolution: Array, ln_k: Array) -> Array:
-    """The width in ln k of each row of `resolution`: for a Gaussian, its full width at half height.
-
-    It is the stretch that the kernel's square fills, which ripples and side lobes cannot make jump.
-    """
-    # The outer nodes stand for all that lies beyond them, and so have no density.
-    cells, squares = np.gradient(ln_k)[1:-1], resolution[:, 1:-1] ** 2
-    filled = (squares @ (1 / cells)) ** 2 / np.einsum("ij,ij,j->i", squares, squares, cells**-3)
-    return 2 * np.sqrt(np.log(2) / np.pi) * filled
+def spread_out(ln_k: Array, most: int) -> Array:
+    """The indices of up to `most` nodes, about evenly spaced in ln k."""
+    if len(ln_k) <= most:
+        return np.arange(len(ln_k))
+    return np.unique(np.searchsorted(ln_k, np.linspace(ln_k[0], ln_k[-1], most)))

@@ -4,12 +4,15 @@ The names of these classes and of their fields are the layout of the result file
 """
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cobaya_pps.arrays import Array, stretches
+from cobaya_pps.inference.modes import Modes
 from cobaya_pps.likelihoods.base import Measurement
+from cobaya_pps.spectrum.penalty import Penalty
 
 
 @dataclass(frozen=True)
@@ -113,10 +116,9 @@ class NullTest:
     ----------
     params, chi2, power, dl
         The null at its best fit to the data.
-    noiseless
-        Its reconstruction without noise. Less `power`, this is the smoothing bias.
-    sigma_I, sigma_II
-        The errors there, by which a departure from it must be judged.
+    noiseless, sigma_I, sigma_II
+        Its reconstruction without noise, and the errors there, by which a departure from it must
+        be judged. They are None if there are neither mocks nor ranges to judge.
     """
 
     name: str
@@ -124,10 +126,10 @@ class NullTest:
     chi2: float
     power: Array
     dl: Array
-    noiseless: Array
-    sigma_I: Array
-    sigma_II: Array
     ranges: list[RangeTest]
+    noiseless: Array | None = None
+    sigma_I: Array | None = None
+    sigma_II: Array | None = None
     mocks: Ensemble | None = None
     scan: ScanTest | None = None
 
@@ -226,12 +228,11 @@ class Deconvolution(Estimate):
 
     Attributes
     ----------
-    covariance_I, covariance_II
-        Of `power`: the truth about the estimate, and the estimate about its own mean.
-    resolution
-        Row i is the response of node i to each node, in the quantity that was fitted.
     resolution_width
-        The full width at half height, in ln k, of each of those rows.
+        The full width at half height, in ln k, of each row of `resolution`.
+    jacobian, penalty
+        A and L such that, in the quantity fitted, the curvature is A'A + 2 strength L'L. The full
+        covariances and `resolution` are made from them when first read.
     unit_power
         The P at each node that the fitted quantity measures from, with any fiducial shape.
     measurements
@@ -242,10 +243,9 @@ class Deconvolution(Estimate):
         The input as YAML text, with the options as they were used, and the package's version.
     """
 
-    covariance_I: Array
-    covariance_II: Array
-    resolution: Array
     resolution_width: Array
+    jacobian: Array
+    penalty: Penalty
     unit_power: Array
     nulls: list[NullTest]
     injections: list[Injection]
@@ -265,6 +265,25 @@ class Deconvolution(Estimate):
     def simulated(self) -> bool:
         return self.truth is not None
 
+    @cached_property
+    def modes(self) -> Modes:
+        return Modes(self.jacobian, self.penalty)
+
+    @cached_property
+    def covariance_I(self) -> Array:
+        """Of the true P about `power`, in the Bayesian sense."""
+        return self._of_power(self.modes.covariance_I(self.strength))
+
+    @cached_property
+    def covariance_II(self) -> Array:
+        """Of `power` about its own mean, over repeated experiments."""
+        return self._of_power(self.modes.covariance_II(self.strength))
+
+    @cached_property
+    def resolution(self) -> Array:
+        """Row i is the response of node i to the truth at each node, in the quantity fitted."""
+        return self.modes.resolution(self.strength)
+
     def smoothing_bias(self, true_power: Array) -> Array:
         """The mean estimate less the truth, to first order, for a true P given at `k`."""
         true_power = np.asarray(true_power, dtype=float)
@@ -277,7 +296,7 @@ class Deconvolution(Estimate):
 
     def mock_checks(self, null: NullTest) -> tuple[Array, Array]:
         """The bias and the scatter of the mocks of `null`, over its type II error."""
-        if (mocks := null.mocks) is None:
+        if (mocks := null.mocks) is None or null.sigma_II is None or null.noiseless is None:
             raise ValueError(f"`{null.name}` has no mocks.")
         if not self.logarithmic:
             return (mocks.mean - null.power) / null.sigma_II, mocks.scatter / null.sigma_II
@@ -319,6 +338,11 @@ class Deconvolution(Estimate):
             **super().summary(),
             "variants": [variant.summary() for variant in self.variants],
         }
+
+    def _of_power(self, covariance: Array) -> Array:
+        slope = self.power if self.logarithmic else self.unit_power
+        covariance *= slope
+        return np.multiply(covariance, slope[:, None], out=covariance)
 
     def _of_mocks(self, null: NullTest) -> dict[str, Any]:
         if null.mocks is None:

@@ -80,26 +80,22 @@ class Tests:
     stretches: Sequence[Stretch]
     choose: bool
 
-    def of_null(self, null: Null, expected: BatchFit, scan: Scan | None, mocks: Mocks) -> NullTest:
-        """Test the data against `null`, whose noiseless reconstruction is at `expected`."""
+    def of_null(self, null: Null, scan: Scan | None, mocks: Mocks) -> NullTest:
+        """Test the data against `null`."""
         y, strength = self.solution.y, self.solution.strength
-        observed = [float(s.distance(y, null, null.params)) for s in self.stretches]
-        ranges = [
-            RangeTest(**vars(s.departure(y, expected, strength)), distance=distance)
-            for s, distance in zip(self.stretches, observed, strict=True)
-        ]
-        power, slope = self.deconvolver.power(expected.y)
+        params, ranges = null.template.options.describe(null.params), []
+        power = null.template.power(null.params, self.deconvolver.k)
+        if not (mocks.count or self.stretches):
+            return NullTest(null.name, params, null.chi2, power, null.dl, [])
+        expected = self.deconvolver.expected(null.dl, strength)
+        for stretch in self.stretches:
+            departure = vars(stretch.departure(y, expected, strength))
+            distance = float(stretch.distance(y, null, null.params))
+            ranges.append(RangeTest(**departure, distance=distance))
+        noiseless, slope = self.deconvolver.power(expected.y)
         first, second = (slope * sigma for sigma in expected.modes.sigmas(strength))
         result = NullTest(
-            name=null.name,
-            params=null.template.options.describe(null.params),
-            chi2=null.chi2,
-            power=null.template.power(null.params, self.deconvolver.k),
-            dl=null.dl,
-            noiseless=power,
-            sigma_I=first,
-            sigma_II=second,
-            ranges=ranges,
+            null.name, params, null.chi2, power, null.dl, ranges, noiseless, first, second
         )
         if not mocks.count:
             return result
@@ -132,8 +128,8 @@ class Tests:
         mocks: Mocks,
     ) -> Injection:
         """Reconstruct skies of the spectrum `power`, and count those in which `scan` finds it."""
-        expected = self.deconvolver.noiseless(dl, self.solution.strength).y
-        result = Injection(name, power, self.deconvolver.power(expected)[0])
+        expected = self.deconvolver.expected(dl, self.solution.strength)
+        result = Injection(name, power, self.deconvolver.power(expected.y)[0])
         if not mocks.count:
             return result
 
@@ -143,8 +139,7 @@ class Tests:
             values, converged = scan[0](skies, len(fitted))
             return np.abs(values).max(axis=1, keepdims=True), converged
 
-        fit = self.deconvolver.about(expected)
-        ensemble, table = self._ensemble(name, dl, fit, statistics, mocks)
+        ensemble, table = self._ensemble(name, dl, expected, statistics, mocks)
         if scan is None:
             return replace(result, mocks=ensemble)
         rate = float(np.mean(p_value(table[:, 0], scan[1].maxima) < DETECTION_LEVEL))

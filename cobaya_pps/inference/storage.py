@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from cobaya_pps import files
 from cobaya_pps.arrays import Array
@@ -52,6 +53,10 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray):
         arrays[name[1:]] = value
         return {"array": name[1:]}
+    if sparse.issparse(value):
+        rows = value.tocsr()
+        parts = _encode([rows.data, rows.indices, rows.indptr], name, arrays)
+        return {"csr": parts, "shape": rows.shape}
     if is_dataclass(value):
         own = {
             f.name: _encode(getattr(value, f.name), f"{name}.{f.name}", arrays)
@@ -68,6 +73,10 @@ def _decode(node: Any, archive: Any) -> Any:
         return [_decode(entry, archive) for entry in node]
     if not isinstance(node, dict):
         return node
+    if "csr" in node:
+        matrix = sparse.csr_array(tuple(_decode(node["csr"], archive)), shape=node["shape"])
+        matrix.check_format()
+        return matrix
     if "class" in node:
         own = {name: _decode(value, archive) for name, value in node["fields"].items()}
         return _CLASSES[node["class"]](**own)

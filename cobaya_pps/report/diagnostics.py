@@ -5,6 +5,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from cobaya_pps.arrays import stretches
+from cobaya_pps.inference.modes import spread_out
 from cobaya_pps.inference.results import Deconvolution, ScanTest
 from cobaya_pps.report.estimates import k_limits
 from cobaya_pps.report.style import COLOURS, K_LABEL, hatch
@@ -18,9 +19,10 @@ def plot_resolution(result: Deconvolution) -> Figure:
     upper, lower = figure.subplots(2, sharex=True)
     k, seen = result.k, result.k[result.constrained]
     places = np.geomspace(seen[0], seen[-1], len(COLOURS) + 2)[1:-1]
-    for node, colour in zip(np.unique(np.searchsorted(k, places)), COLOURS, strict=False):
-        # The outer nodes stand for all that lies beyond them, and so have no density.
-        density = (result.resolution[node] / np.gradient(np.log(k)))[1:-1]
+    nodes = np.unique(np.searchsorted(k, places).clip(max=len(k) - 1))
+    kernels = result.modes.resolution(result.strength, nodes)
+    for node, kernel, colour in zip(nodes, kernels, COLOURS, strict=False):
+        density = (kernel / np.gradient(np.log(k)))[1:-1]
         upper.plot(k[1:-1], density / np.abs(density).max(), color=colour, lw=1)
         upper.plot(k[node], 1.1, "v", color=colour, ms=4)
     upper.axhline(0, color="0.5", lw=0.5)
@@ -38,17 +40,13 @@ def plot_correlation(result: Deconvolution) -> Figure:
     """The correlation between nodes, for each kind of error."""
     figure = Figure(figsize=(8, 3.7), layout="constrained")
     panels, k = figure.subplots(1, 2, sharey=True), result.k
-    nodes = np.arange(len(k))
-    if len(k) > _MOST_CELLS:
-        nodes = np.unique(np.searchsorted(k, np.geomspace(k[0], k[-2], _MOST_CELLS)))
+    nodes = spread_out(np.log(k), _MOST_CELLS)
     shown = k[nodes]
     edges = np.concatenate([shown[:1], np.sqrt(shown[1:] * shown[:-1]), shown[-1:]])
-    kinds = {
-        "I": (result.covariance_I, result.sigma_I),
-        "II": (result.covariance_II, result.sigma_II),
-    }
-    for axes, (kind, (covariance, sigma)) in zip(panels, kinds.items(), strict=True):
-        values = covariance[np.ix_(nodes, nodes)] / np.outer(sigma[nodes], sigma[nodes])
+    kinds = {"I": result.modes.covariance_I, "II": result.modes.covariance_II}
+    for axes, (kind, among) in zip(panels, kinds.items(), strict=True):
+        covariance = among(result.strength, nodes)
+        values = covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
         mesh = axes.pcolormesh(
             edges, edges, values, cmap="RdBu_r", vmin=-1, vmax=1, rasterized=True
         )

@@ -59,7 +59,7 @@ class Penalty:
     def integrate(self, columns: Array) -> Array:
         """Node values Z u whose L y is u, for each u in `columns`."""
         if not sparse.issparse(self.operator):
-            return self._inverse @ columns
+            return self.right_inverse @ columns
         padded = np.zeros((self.size, columns.shape[1]), order="F")
         padded[: len(columns)] = columns
         return dtbtrs(self._bands, padded, overwrite_b=True)[0]
@@ -67,12 +67,16 @@ class Penalty:
     def pull(self, rows: Array) -> Array:
         """``rows @ Z``, for the Z of `integrate`."""
         if not sparse.issparse(self.operator):
-            return rows @ self._inverse
+            return rows @ self.right_inverse
         return dtbtrs(self._bands, rows.T, trans="T")[0][: self.operator.shape[0]].T
 
     @cached_property
-    def _inverse(self) -> Array:
-        return np.linalg.pinv(self.operator, rtol=0)
+    def right_inverse(self) -> Array:
+        """The Z of `integrate`, written out."""
+        if not sparse.issparse(self.operator):
+            return np.linalg.pinv(self.operator, rtol=0)
+        identity = np.eye(self.size, self.operator.shape[0], order="F")
+        return dtbtrs(self._bands, identity, overwrite_b=True)[0]
 
     @cached_property
     def _bands(self) -> Array:
