@@ -13,6 +13,7 @@ INPUTS = Path(__file__).resolve().parents[1] / "input_yaml"
 COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
 QUICK_CAMB = {"mnu": 0, "DoLensing": False, "lens_potential_accuracy": 0}
 SKY = {"cosmology": {"mnu": 0}, "experiment": {"preset": "wmap", "lmax": 400}}
+AS_THE_SKY = {"max_eta_k": 4500}  # For so few multipoles CAMB's default stops early in k.
 
 
 def toy_spectra(lmax=900):
@@ -93,3 +94,15 @@ def spectra_at(model, point, lmax=400):
 def cosmic_variance_chi2(dl, reference):
     ell = np.arange(2, dl.shape[1])
     return np.sum((ell + 0.5) * (dl[0, 2:] / reference[0, 2:] - 1) ** 2)
+
+
+def deconvolution_input(bins=None, smoothness=None, sky=None, **block):
+    """Sixty bins on a short simulated sky of TT."""
+    spectrum = {
+        "cobaya_pps.BinnedPPS": {"n_bins": 60, "k_min": 2e-4, "k_max": 0.04, **(bins or {})}
+    }
+    likelihood = {
+        "cobaya_pps.Simulated": {**SKY, "spectra": ["tt"], **(sky or {})},
+        "cobaya_pps.Smoothness": {"strength": 0.05, **(smoothness or {})},
+    }
+    return small_input(spectrum, fast_cl(AS_THE_SKY), likelihood, deconvolve=block)

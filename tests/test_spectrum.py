@@ -11,7 +11,7 @@ from scipy.integrate import quad
 from scipy.interpolate import CubicSpline, make_interp_spline
 
 from cobaya_pps.arrays import dense
-from cobaya_pps.spectrum.base import TauScaled
+from cobaya_pps.spectrum.base import Restricted, TauScaled
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
@@ -42,6 +42,7 @@ def cases():
         yield TauScaled(NodeSpectrum(Spline(KNOTS), scale)), np.append(y, 0.1)
     fixed = fixed_spectrum(BUMP)
     yield fixed.template, fixed.params
+    yield Restricted(fixed.template, fixed.params, np.array([0, 3])), fixed.params[[0, 3]]
 
 
 @pytest.mark.parametrize(("spectrum", "y"), list(cases()))
@@ -54,6 +55,12 @@ class TestEverySpectrum:
         steps = 1e-6 * np.eye(len(y))
         differences = (spectrum.nodes(y + steps) - spectrum.nodes(y - steps)).T / 2e-6
         np.testing.assert_allclose(dense(spectrum.nodes_jacobian(y)), differences, 1e-5, 1e-16)
+
+    def test_a_pull_is_the_jacobians_transpose(self, spectrum, y):
+        batch, slopes = np.array([y, 1.02 * y]), np.cos(np.arange(2 * spectrum.basis.size))
+        found = spectrum.pull(batch, slopes.reshape(2, -1))[1]
+        expected = slopes.reshape(2, -1)[1] @ dense(spectrum.nodes_jacobian(batch[1]))
+        np.testing.assert_allclose(found, expected, 1e-9, 1e-22)
 
     def test_a_batch_equals_its_members(self, spectrum, y):
         batch = y * np.linspace(1, 1.05, 6).reshape(2, 3, 1)

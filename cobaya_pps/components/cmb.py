@@ -23,6 +23,7 @@ class CmbComponent(Component, Likelihood):
     """
 
     lensed: bool
+    spectra: Any
 
     def load(self) -> CmbLikelihood:
         """Build the likelihood from the options."""

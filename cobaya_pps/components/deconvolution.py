@@ -15,9 +15,11 @@ from cobaya_pps.inference.deconvolver import Deconvolver, Solution
 from cobaya_pps.inference.mocks import Mocks
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.null import Null
+from cobaya_pps.inference.reach import reach
 from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, NullTest
-from cobaya_pps.inference.scan import Scan, Windows
+from cobaya_pps.inference.scan import Scan
 from cobaya_pps.inference.significance import Stretch, Tests
+from cobaya_pps.inference.windows import Windows
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.parallel import blas_threads
 
@@ -37,6 +39,7 @@ class Analysis:
             raise ValueError(f"A deconvolution needs at least 10 data points, not {data.size}.")
         self.transfers = self.pinned.transfers(options.resolutions, data.lmax, data.n_spectra)
         self.power_law = self.pinned.power_law(self.transfers)
+        self.reach = reach(self.transfers, self.power_law)
         self.nulls = [
             Null(name, template, self.transfers.kernel(template.basis), data)
             for name, template in options.nulls.items()
@@ -51,6 +54,7 @@ class Analysis:
         k, null, strength = self.deconvolver.k, self.nulls[0], solution.strength
         power, slope = self.deconvolver.power(solution.y)
         first, second = (slope * sigma for sigma in modes.sigmas(strength))
+        unseen = (k < self.reach[0]) | (k > self.reach[1])
         notes = [*self.pinned.notes, *solution.notes]
         if negative := stretches(k, power < 0):
             notes.append(
@@ -65,7 +69,7 @@ class Analysis:
             sigma_I=first,
             sigma_II=second,
             logarithmic=self.deconvolver.spectrum.scale.logarithmic,
-            unconstrained=self.deconvolver.unseen | (first > slope * self.deconvolver.doubling),
+            unconstrained=unseen | (first > slope * self.deconvolver.doubling),
             dl=solution.dl,
             chi2=solution.chi2,
             n_data=self.likelihood.size,
@@ -155,7 +159,7 @@ def _test(
     tests = Tests(deconvolver, solution, analysis.stretches, options.choose)
     scans: list[Scan | None] = [None] * len(analysis.nulls)
     if options.scan and options.mocks:
-        windows = Windows(deconvolver, options.scan)
+        windows = Windows(deconvolver, analysis.reach, options.scan)
         scans = [
             Scan(windows, null, mocks.stream(_CALIBRATION, i))
             for i, null in enumerate(analysis.nulls)

@@ -13,8 +13,8 @@ from cobaya_pps.components.node_theory import NodeTheory, read_bounds
 from cobaya_pps.components.pinned import over_power_law
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.templates import TEMPLATE_OPTIONS, read_template
-from cobaya_pps.inference.scan import ScanOptions
 from cobaya_pps.inference.strength import DISCREPANCY
+from cobaya_pps.inference.windows import ScanOptions
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.penalty import Penalty
 from cobaya_pps.spectrum.resolution import Resolution

@@ -104,6 +104,11 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
         components, notes = find_all(model, CmbComponent), []
         if foreign_spectra(model) or not components:
             raise ValueError("This needs its CMB data from `WMAP1` or `Simulated`, and no others.")
+        if all("tt" not in checks.words("spectra", part.spectra) for part in components):
+            raise ValueError(
+                "WMAP's TE likelihood has no determinant, and alone it favours an ever larger P. "
+                "Add `tt` to `spectra`."
+            )
         camb, x = spectra_source(model)[0], prior_box(model).mean(axis=1)
         free = [name for name, spec in params.items() if is_sampled_param(spec)]
         if free or (model.prior.d() and not nodes):

@@ -27,7 +27,6 @@ class Simulated(CmbComponent):
     bibtex_file = "sealfon.bibtex"
 
     experiment: Any
-    spectra: Any
     cosmology: Any
     spectrum: Any
     scatter: bool

@@ -1,7 +1,6 @@
 """The regularised deconvolution of Tocchini-Valentini, Hoffman and Silk (2006)."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.penalty import Penalty
 
 _TOLERANCE = 1e-10
-_LEAST_SIGNAL_TO_NOISE = 1.0
 
 
 @dataclass(frozen=True)
@@ -116,16 +114,6 @@ class Deconvolver:
         if self.spectrum.scale.logarithmic:
             return unit * np.exp(y), unit * np.exp(y)
         return unit * y, unit
-
-    @cached_property
-    def unseen(self) -> Array:
-        """The nodes at which doubling P, for an e-fold below or above, would pass unnoticed."""
-        signals, ln_k = self.reference.modes.jacobian * self.doubling, np.log(self.k)
-        sums = np.cumsum(np.pad(signals, ((0, 0), (1, 0))), axis=1)
-        first, last = np.searchsorted(ln_k, ln_k - 1), np.searchsorted(ln_k, ln_k + 1, "right")
-        below, above = sums[:, 1:] - sums[:, first], sums[:, last] - sums[:, :-1]
-        sides = np.linalg.norm(below, axis=0), np.linalg.norm(above, axis=0)
-        return np.minimum(*sides) < _LEAST_SIGNAL_TO_NOISE
 
     def _spectra(self, y: Array) -> Array:
         return self._kernel.spectra(self.spectrum.nodes(y))

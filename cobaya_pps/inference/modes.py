@@ -129,7 +129,10 @@ class Modes:
     @cached_property
     def duals(self) -> Array:
         """The response of the whitened data to each node, along each of `images`."""
-        return self.images.T @ self.jacobian
+        free, rest = np.split(self.images, [self.n_free], axis=1)
+        along = free.T @ self.jacobian
+        # The image of a mode that the data do not see is arbitrary, and may repeat a free one.
+        return np.vstack([along, rest.T @ (self.jacobian - free @ along)])
 
 
 def spread_out(ln_k: Array, most: int) -> Array:

@@ -99,7 +99,7 @@ class Tests:
         )
         if not mocks.count:
             return result
-        sigmas, chosen = _scan_data(scan, null) if scan else (np.empty(0), {})
+        sigmas, chosen = scan.of_data() if scan else (np.empty(0), {})
 
         def statistics(skies: CmbLikelihood, fitted: Array) -> tuple[Array, Array]:
             columns, valid = [np.empty((len(fitted), 0))], np.ones(len(fitted), dtype=bool)
@@ -178,13 +178,6 @@ class Tests:
         variance = np.maximum(square - offset**2, 0) * len(table) / (len(table) - 1)
         scatter = slope * np.sqrt(variance)
         return Ensemble(failed, mean, scatter, table[:, 0], table[:, 1]), table[:, 2:]
-
-
-def _scan_data(scan: Scan, null: Null) -> tuple[Array, dict[int, float]]:
-    (sigmas,), (converged,) = scan(null.likelihood, 1)
-    if not converged:
-        raise ValueError(f"The fit of the amplitude and tilt of `{null.name}` did not converge.")
-    return sigmas, scan.candidates(sigmas)
 
 
 def _scan_test(scan: Scan, sigmas: Array, chosen: dict[int, float], table: Array) -> ScanTest:

@@ -48,14 +48,14 @@ class CmbLikelihood(ABC):
 
     @abstractmethod
     def whiten(self, dl: Array, changes: Array) -> Array:
-        """A root of the Fisher matrix at the one model `dl`, applied to a batch of `changes` to it.
+        """A root of the Fisher matrix at the model `dl`, applied to a batch of `changes` to it.
 
         The result has `size` values for each change. Near a good fit their squares add to `chi2`.
         """
 
     @abstractmethod
-    def residuals(self, dl: Array, reference: Array) -> Array:
-        """Data less model, with its skewness taken out, and whitened at the model `reference`."""
+    def residuals(self, dl: Array) -> Array:
+        """Data less model, with its skewness taken out, and whitened at that model."""
 
     @abstractmethod
     def measurements(self, dl: Array) -> list[Measurement]:
@@ -84,11 +84,11 @@ class PerMultipole(CmbLikelihood):
         self.size = int(np.prod(data.shape[-self._axes :]))
         self._take(data)
 
-    def residuals(self, dl: Array, reference: Array) -> Array:
+    def residuals(self, dl: Array) -> Array:
         departure = self._departure(dl)
         changes = np.zeros((*departure.shape[: -self._axes], *dl.shape[-2:]))
         changes[self._measured] = departure
-        return self.whiten(reference, changes)
+        return self.whiten(dl, changes)
 
     def select(self, index: Array | int) -> Self:
         return self if self.data.ndim == self._axes else self.with_data(self.data[index])
@@ -135,8 +135,8 @@ class Joint(CmbLikelihood):
     def whiten(self, dl: Array, changes: Array) -> Array:
         return np.concatenate([part.whiten(dl, changes) for part in self.parts], axis=-1)
 
-    def residuals(self, dl: Array, reference: Array) -> Array:
-        return np.concatenate([part.residuals(dl, reference) for part in self.parts], axis=-1)
+    def residuals(self, dl: Array) -> Array:
+        return np.concatenate([part.residuals(dl) for part in self.parts], axis=-1)
 
     def measurements(self, dl: Array) -> list[Measurement]:
         return [found for part in self.parts for found in part.measurements(dl)]

@@ -77,7 +77,9 @@ class WmapTT(PerMultipole):
 
     def whiten(self, dl: Array, changes: Array) -> Array:
         model = dl[self._measured] + self.noise
-        scaled, root = changes[self._measured] * (np.sqrt(self._weight) / model), self._root(model)
+        scaled = changes[self._measured] * (np.sqrt(self._weight) / model)
+        # The correlations hardly depend on the model, so a batch shares those of its mean.
+        root = self._root(model.reshape(-1, self.size).mean(axis=0))
         return scaled if root is None else scaled @ root
 
     def measurements(self, dl: Array) -> list[Measurement]:

@@ -92,13 +92,13 @@ def plot_injections(result: Deconvolution) -> Figure:
         if one.detection_rate is not None:
             title += f": detected in {one.detection_rate:.0%} of mocks"
         axes.set_title(title, fontsize="medium")
-        _frame(axes, result, *(edge[result.constrained] for edge in edges))
+        _frame(axes, result, *(edge[_framed(result)] for edge in edges))
     return _finish(figure, panels[0])
 
 
 def k_limits(one: Estimate) -> tuple[float, float]:
     """The range of k that is worth drawing: little beyond what the data constrain."""
-    seen = one.k[one.constrained]
+    seen = one.k[_framed(one)]
     return max(one.k[0], seen[0] / 5), min(one.k[-1], seen[-1] * 5)
 
 
@@ -152,8 +152,13 @@ def _fill(axes: Axes, one: Estimate, centre: Array, sigma: Array, **style: Any) 
     axes.fill_between(one.k, low, high, color=_BLUE, lw=0, **style)
 
 
+def _framed(one: Estimate) -> Array:
+    """The constrained nodes and their neighbours, which bracket all that is measured."""
+    return np.convolve(one.constrained, [1, 1, 1], "same") > 0
+
+
 def _seen(one: Estimate, centre: Array, sigma: Array) -> list[Array]:
-    return [edge[one.constrained] for edge in one.band(centre, sigma)]
+    return [edge[_framed(one)] for edge in one.band(centre, sigma)]
 
 
 def _frame(axes: Axes, one: Estimate, *values: Array) -> None:

@@ -85,12 +85,13 @@ class Restricted(Spectrum):
     def __init__(self, inner: Spectrum, values: Array, free: Array) -> None:
         self.inner, self.basis, self.spread = inner, inner.basis, inner.spread[free]
         self.scanned = tuple(np.flatnonzero(np.isin(free, inner.scanned)).tolist())
-        self._places = np.eye(len(values))[free]
-        self._fixed = values - values[free] @ self._places
+        self._values, self._free = values, free
 
     def complete(self, params: Array) -> Array:
         """All the parameters of the inner spectrum."""
-        return self._fixed + params @ self._places
+        result = np.tile(self._values, (*params.shape[:-1], 1)).astype(params.dtype)
+        result[..., self._free] = params
+        return result
 
     def at(self, ln_k: Array) -> Callable[[Array], Array]:
         inner = self.inner.at(ln_k)

@@ -87,7 +87,7 @@ class NodeSpectrum(Spectrum):
                 return params * self._units
         with np.errstate(over="ignore", invalid="ignore"):
             nodes = self._nodes(params)
-        return nodes if nodes.max() < LARGEST_POWER else None
+        return nodes if np.abs(nodes).max() < LARGEST_POWER else None
 
     def nodes_jacobian(self, params: Array) -> Matrix:
         first, *rest = (sparse.diags_array(slopes) @ rows for slopes, rows in self._chain(params))
