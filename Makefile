@@ -7,6 +7,7 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed-base
 	$(BIN)/cobaya-run input_yaml/quickstart.yaml --output demo/quickstart --force
 	$(BIN)/cobaya-pps report demo/quickstart --force
+	$(BIN)/cobaya-pps deconvolve input_yaml/quickstart_deconvolution.yaml --output demo/bins --force
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest

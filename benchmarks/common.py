@@ -71,7 +71,8 @@ def step_time(model: Model, moved: str, calls: int, repeats: int = 1) -> float:
 def target(what: str, value: float, *, at_least: float = -np.inf, at_most: float = np.inf) -> None:
     """Print a figure beside its target."""
     met = at_least <= value <= at_most
-    limit = f">= {at_least:g}" if np.isfinite(at_least) else f"<= {at_most:g}"
+    ends = ((">=", at_least), ("<=", at_most))
+    limit = " and ".join(f"{sign} {end:g}" for sign, end in ends if np.isfinite(end))
     print(f"{what}: {value:.4g} (target {limit}){'' if met else '  MISSED'}", flush=True)
     if not met:
         _missed.append(what)

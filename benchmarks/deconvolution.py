@@ -1,4 +1,4 @@
-"""The deconvolution: the paper's file, its mocks against dense fits, and the largest sizes."""
+"""The deconvolution: its speed, its calibration, and its convergence with the bins."""
 
 import json
 import tempfile
@@ -10,13 +10,18 @@ import numpy as np
 from cobaya.yaml import yaml_dump
 from common import INPUTS, finish, run, target
 from scipy.linalg import cho_factor, cho_solve
+from scipy.stats import kstest
 from threadpoolctl import threadpool_limits
 
+from cobaya_pps import deconvolve
 from cobaya_pps.components import inputs
 from cobaya_pps.components.deconvolution import Analysis
 from cobaya_pps.components.deconvolution_options import Options
-from cobaya_pps.inference.mocks import BATCH
+from cobaya_pps.inference.mocks import BATCH, Mocks
 from cobaya_pps.inference.newton import minimise
+from cobaya_pps.inference.scan import Scan
+from cobaya_pps.inference.significance import p_value
+from cobaya_pps.inference.windows import ScanOptions, Windows
 
 PAPER = INPUTS / "wmap1_deconvolution.yaml"
 ROUNDS, BATCHES, DENSE_FITS = 9, 8, 10
@@ -79,6 +84,39 @@ def mocks_against_dense_fits(spacing):
     target("  largest difference in sigma II", apart, at_most=0.01)
 
 
+def calibration(spectra):
+    """The global p of 1000 featureless skies, whose tilt is not that of the mocks."""
+    info = inputs.load(PAPER)
+    info["likelihood"]["cobaya_pps.WMAP1"]["spectra"] = spectra
+    analysis = Analysis(Options(info, {}), {})
+    null, truth = analysis.nulls
+    windows = Windows(analysis.deconvolver, analysis.reach, ScanOptions())
+    scan = Scan(windows, null, Mocks(1000, (1,)))
+
+    def maxima(dl, mocks):
+        batches = mocks.run(scan, analysis.likelihood, dl, "Skies")
+        return np.concatenate([np.abs(values).max(axis=1) for values, _ in batches])
+
+    p = p_value(maxima(truth.dl, Mocks(1000, (2,))), maxima(null.dl, Mocks(10_000, (3,))))
+    print(f"{spectra}: Kolmogorov-Smirnov p of uniformity {kstest(p, 'uniform').pvalue:.2f}")
+    target("  skies of 1000 with a global p below 0.05", np.sum(p < 0.05), at_least=30, at_most=72)
+
+
+def doubling(title, bins, smoothness):
+    info, results = inputs.load(PAPER) | {"deconvolve": {"mocks": 0}}, []
+    info["likelihood"]["cobaya_pps.Smoothness"] = smoothness
+    for factor in (1, 2):
+        info["theory"]["cobaya_pps.BinnedPPS"] = bins | {"n_bins": factor * bins["n_bins"]}
+        results.append(deconvolve(info))
+    coarse, fine = results
+    moved = np.abs(np.interp(np.log(coarse.k), np.log(fine.k), fine.power) - coarse.power)
+    nodes = (coarse.resolution_width / np.gradient(np.log(coarse.k)))[coarse.constrained].min()
+    print(
+        f"{title}: {coarse.dof:.0f} degrees of freedom, {nodes:.1f} nodes across the finest kernel"
+    )
+    return (moved / coarse.sigma_II)[coarse.constrained].max()
+
+
 def command(folder, title, bins=None, smoothness=None, **block):
     """Time the command on the paper's file, or on its data with these changes."""
     info = inputs.load(PAPER)
@@ -104,6 +142,15 @@ def command(folder, title, bins=None, smoothness=None, **block):
 if __name__ == "__main__":
     for spacing in ("linear", "log"):
         mocks_against_dense_fits(spacing)
+    for spectra in (["tt"], ["tt", "te"]):
+        calibration(spectra)
+    moved = doubling("500 bins of ln P", {"n_bins": 500}, {"strength": 0.01})
+    target("  doubling them moves P, in sigma II", moved, at_most=0.05)
+    paper = inputs.load(PAPER)["theory"]["cobaya_pps.BinnedPPS"]
+    for count in (500, 2500):
+        smoothness = {"order": 1, "variable": "k", "strength": 8.5e-4}
+        moved = doubling(f"{count} of the paper's bins", paper | {"n_bins": count}, smoothness)
+        print(f"  doubling them moves P, in sigma II: {moved:.2g}")
     with tempfile.TemporaryDirectory() as name:
         folder, cutoff = Path(name), [[1e-4, 1e-3]]
         target("  seconds", command(folder, "The paper's file").wall, at_most=15)

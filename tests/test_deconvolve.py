@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from cobaya import get_model
 from cobaya.log import LoggedError
 from cobaya.yaml import yaml_dump, yaml_load
 from helpers import INPUTS, deconvolution_input, fast_cl, small_input, stock_camb
@@ -204,8 +203,12 @@ def test_simulated_skies_read_back_through_wmap1(mock_wmap, tmp_path):
     result = simulate(info, output=tmp_path / "a", mocks=40, seed=3)
     np.testing.assert_allclose(result.power, 22e-10 * (1 + 0.2 * np.cos(3 * np.log(result.k))))
     last = {"cobaya_pps.WMAP1": {"path": str(result.folders[-1])}}
-    chi2 = -2 * get_model(small_input(spectrum, likelihood=last)).loglike({})[0]
-    assert abs(chi2 - 1348) < 4 * np.sqrt(2 * 1348)
+    best = cobaya_pps.fit(
+        small_input({"cobaya_pps.TemplatePPS": template | {"n_s": [0.9, 1.1]}}, likelihood=last)
+    )
+    assert abs(best.chi2 - 1348) < 4 * np.sqrt(2 * 1348)
+    assert abs(best.params["pps_n_s"] - 1) < 4 * best.sd["pps_n_s"]
+    assert best.simulated
     for name in ("tt_offdiag", "te_offdiag"):
         np.testing.assert_allclose(
             np.loadtxt(result.folders[-1] / f"{name}.dat"), getattr(mock_wmap, name)

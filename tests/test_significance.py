@@ -211,7 +211,10 @@ def test_injections_come_back_smoothed_and_are_detected_by_their_size(bumpy):
 
 @pytest.mark.parametrize(("quantity", "strength"), [("P", 1e-4), ("lnP", 0.05)])
 def test_the_smoothing_bias_is_what_a_noiseless_sky_shows(quantity, strength):
-    bins, weak = {"quantity": quantity, "n_bins": 300, "k_max": 0.1}, BUMP | {"amplitude": 0.05}
+    bins, weak = (
+        {"quantity": quantity, "n_bins": 450, "k_min": 1e-5, "k_max": 0.35},
+        BUMP | {"amplitude": 0.05},
+    )
     info = deconvolution_input(bins, {"strength": strength}, {"scatter": False})
     result = deconvolve(info, mocks=0, inject=[{"bump": weak}])
     (one,), seen = result.injections, result.constrained

@@ -14,9 +14,9 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.camb_inputs import CambInputs
+from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
 from cobaya_pps.components.problem import whole_problem
-from cobaya_pps.components.simulated import Simulated
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.problem import Problem
@@ -139,7 +139,7 @@ def fit_model(model: Model) -> FitResult:
         penalty=abs(float(penalty)),
         at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
         iterations=best.iterations,
-        simulated=bool(find_all(model, Simulated)),
+        simulated=has_mock_data(model),
     )
 
 

@@ -9,7 +9,7 @@ from cobaya.model import Model, as_requirement_list
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import SPECTRA, Array
-from cobaya_pps.components.base import Component
+from cobaya_pps.components.base import Component, find_all
 from cobaya_pps.likelihoods.base import CmbLikelihood
 
 
@@ -20,10 +20,13 @@ class CmbComponent(Component, Likelihood):
     ----------
     core
         The likelihood itself.
+    simulated
+        Whether its data are a mock.
     """
 
     lensed: bool
     spectra: Any
+    simulated: bool
 
     def load(self) -> CmbLikelihood:
         """Build the likelihood from the options."""
@@ -48,6 +51,11 @@ class CmbComponent(Component, Likelihood):
     def _stacked(self) -> Array:
         cls = getattr(self.provider, f"get_{self._product}")(ell_factor=True)
         return np.array([cls[name] for name in SPECTRA])
+
+
+def has_mock_data(model: Model) -> bool:
+    """Whether any of the CMB data are simulated."""
+    return any(component.simulated for component in find_all(model, CmbComponent))
 
 
 def foreign_spectra(model: Model) -> dict[str, int]:

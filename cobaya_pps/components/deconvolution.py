@@ -122,7 +122,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
     ]
     truth = analysis.pinned.truth
     result = Deconvolution(
-        **vars(replace(estimate, notes=estimate.notes + left_out)),
+        **vars(replace(estimate, notes=options.notes + estimate.notes + left_out)),
         resolution_width=modes.widths(strength, np.log(estimate.k)),
         jacobian=modes.duals,
         penalty=modes.penalty,
@@ -131,6 +131,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         injections=injections,
         variants=variants,
         measurements=analysis.likelihood.measurements(analysis.nulls[0].dl),
+        simulated=any(part.simulated for part in analysis.pinned.components),
         truth=None if truth is None else truth(np.log(estimate.k)),
         inputs=yaml_dump(options.info),
         version=__version__,

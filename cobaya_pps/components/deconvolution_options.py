@@ -35,6 +35,7 @@ DEFAULTS: dict[str, Any] = {
 LEAST_MOCKS, MAX_MOCKS = 20, 1_000_000
 MAX_ENTRIES = 12
 MAX_RANGES = 50
+_DEFAULTED = "No `strength` was given, so S = N chose it. That rule often fits the noise."
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Options:
             raise ValueError("`strength` belongs under `cobaya_pps.Smoothness`, not `deconvolve`.")
         block = checks.settings("deconvolve", DEFAULTS, info.get("deconvolve"))
         block = checks.settings("deconvolve", block | {"strength": own.get("strength")}, changes)
-        self.strength = _strength("strength", block.pop("strength"))
+        self.strength = _strength("strength", given := block.pop("strength"))
+        self.notes = [] if given is not None else [_DEFAULTED]
         likelihood = {**info["likelihood"], name: {**own, "strength": self.strength}}
         self.info = {**info, "likelihood": likelihood, "deconvolve": block}
 

@@ -33,7 +33,7 @@ class Simulated(CmbComponent):
     seed: int
 
     def load(self) -> CmbLikelihood:
-        experiment = Experiment.from_option(self.experiment)
+        self.simulated, experiment = True, Experiment.from_option(self.experiment)
         wanted = sorted(checks.words("spectra", self.spectra))
         if wanted not in (["tt"], ["ee", "te", "tt"]):
             raise ValueError(f"`spectra` must be [tt] or [tt, te, ee], not {self.spectra!r}.")

@@ -14,9 +14,8 @@ from cobaya.model import Model
 from cobaya_pps import checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
-from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import load_chain
-from cobaya_pps.components.simulated import Simulated
+from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.inference.chains import systematic_picks
 from cobaya_pps.parallel import run_all
 
@@ -117,7 +116,7 @@ def verify(
         chain["chi2"][rows] + 2 * np.array([sum(point["loglikes"].values()) for point in found]),
         int((~accepted).sum()),
         derived_error,
-        bool(find_all(model, Simulated)),
+        has_mock_data(model),
     )
     for path in paths:
         files.write_text(path, json.dumps(result.summary(), indent=2) + "\n")

@@ -7,7 +7,7 @@ from cobaya.component import ComponentNotInstalledError
 from cobaya.log import get_logger
 
 from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.likelihoods import wmap_download
+from cobaya_pps.likelihoods import wmap_download, wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.wmap import load_wmap1
 
@@ -48,6 +48,7 @@ class WMAP1(CmbComponent):
         return Path(self.get_path(self.packages_path))
 
     def load(self) -> CmbLikelihood:
+        self.simulated = wmap_files.is_mock(self.folder())
         try:
             return load_wmap1(self.folder(), **{name: getattr(self, name) for name in _OPTIONS})
         except (FileNotFoundError, NotADirectoryError) as error:

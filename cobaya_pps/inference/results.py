@@ -238,7 +238,7 @@ class Deconvolution(Estimate):
     measurements
         The data, with their errors under the first null.
     truth
-        The true P of simulated data.
+        The true P of a `Simulated` sky.
     inputs, version
         The input as YAML text, with the options as they were used, and the package's version.
     """
@@ -251,6 +251,7 @@ class Deconvolution(Estimate):
     injections: list[Injection]
     variants: list[Estimate]
     measurements: list[Measurement]
+    simulated: bool
     truth: Array | None
     inputs: str
     version: str
@@ -260,10 +261,6 @@ class Deconvolution(Estimate):
         """How often the first null gives a feature as strong as the data's strongest."""
         scan = self.nulls[0].scan
         return scan.global_p if scan else None
-
-    @property
-    def simulated(self) -> bool:
-        return self.truth is not None
 
     @cached_property
     def modes(self) -> Modes:

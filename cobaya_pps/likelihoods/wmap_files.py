@@ -9,6 +9,13 @@ from cobaya_pps.tables import read_table
 
 TT_LMAX = 900
 TE_FILE_LMAX = 512
+MOCK_MARK = "SIMULATED data"
+
+
+def is_mock(folder: Path) -> bool:
+    """Whether the files begin with the comment that marks a mock sky."""
+    mark = f"# {MOCK_MARK}".encode()
+    return any(_start(path, len(mark)) == mark for path in folder.glob("t[te]_diag.dat"))
 
 
 def read_tt(folder: Path) -> Array:
@@ -83,3 +90,8 @@ def _check_rows(path: Path, labels: Array, expected: Array) -> tuple[Array, ...]
 def _require(path: Path, holds: Array, problem: str) -> None:
     if not holds.all():
         raise ValueError(f"{path}: at l = {2 + np.argmin(holds)}, {problem}.")
+
+
+def _start(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)

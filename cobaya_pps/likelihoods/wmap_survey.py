@@ -12,7 +12,7 @@ from cobaya_pps.likelihoods import wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.likelihoods.wmap import Wmap
-from cobaya_pps.likelihoods.wmap_files import TE_FILE_LMAX, TT_LMAX
+from cobaya_pps.likelihoods.wmap_files import MOCK_MARK, TE_FILE_LMAX, TT_LMAX
 from cobaya_pps.likelihoods.wmap_te import WmapTE
 from cobaya_pps.likelihoods.wmap_tt import WmapTT
 
@@ -94,4 +94,4 @@ class Survey:
 
 def _write(path: Path, names: str, columns: list[Array]) -> None:
     with files.replacing(path) as scratch:
-        np.savetxt(scratch, np.transpose(columns), "%.15g", header=f"SIMULATED data: {names}")
+        np.savetxt(scratch, np.transpose(columns), "%.15g", header=f"{MOCK_MARK}: {names}")

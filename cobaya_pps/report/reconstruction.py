@@ -10,7 +10,7 @@ from cobaya_pps.arrays import Array, dense, stretches
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import Chain
-from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
+from cobaya_pps.components.cmb import CmbComponent, foreign_spectra, has_mock_data
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.sampled import input_values
 from cobaya_pps.components.simulated import Simulated
@@ -42,7 +42,7 @@ class Reconstruction:
     node_k, node_power
         The knots or bins, and the band of P there. A template has none.
     truth
-        The true P, index and slope of a simulated sky, or None for real data.
+        The true P, index and slope of a `Simulated` sky, or else None.
     fits
         Each measured spectrum, with the ``dl`` of the chain's most probable sample.
     """
@@ -57,10 +57,7 @@ class Reconstruction:
     node_power: Array
     truth: Array | None
     fits: list[tuple[Measurement, Array]]
-
-    @property
-    def simulated(self) -> bool:
-        return self.truth is not None
+    simulated: bool
 
     def prior_dominated_ranges(self) -> list[list[float]]:
         """``[k_low, k_high]`` of each stretch that is prior-dominated."""
@@ -96,6 +93,7 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
             node_power=np.quantile(spectrum.power(samples, node_k), LEVELS, axis=0),
             truth=np.array(_curves(skies[0].truth, ln_k)) if skies else None,
             fits=fits,
+            simulated=has_mock_data(model),
         )
 
 
