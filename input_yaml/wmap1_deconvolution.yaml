@@ -4,7 +4,7 @@ theory:
     n_bins: 500
     k_min: 1.0e-5
     k_max: 0.1
-    spacing: linear  # The paper does not say; logarithmic bins do not reproduce it.
+    spacing: linear  # The paper does not say. These reproduce it best.
     quantity: P
     unit: 2.95e-9
   cobaya_pps.FastCl:
