@@ -37,7 +37,7 @@ class Gaussian(PerMultipole):
     """Equation 4 of the paper, with a diagonal covariance."""
 
     n_spectra = 1
-    measurements = mocks = None
+    measurements = mocks = _only = _terms = None
 
     def __init__(self, ell, data, sigma):
         super().__init__(ell, data, TT)

@@ -134,7 +134,7 @@ def test_a_ranges_confidence_is_uniform_on_featureless_skies(analysis):
     skies = analysis.likelihood.mocks(analysis.nulls[0].dl, rng, 120)
     for i in range(120):
         sky = skies.select(i)
-        tests = NullTests(deconvolver, deconvolver.solve(sky, 0.05), analysis.stretches, False)
+        tests = NullTests(deconvolver, deconvolver.solve(sky, 0.05), analysis.stretches, None)
         result = tests.of_null(Null("", template, kernel, sky), None, Mocks(50, (i,)))
         found.append(result.ranges[0].confidence)
     assert stats.kstest(found, "uniform").pvalue > 0.01
@@ -235,7 +235,7 @@ def test_a_seed_gives_the_same_mocks_on_any_number_of_cores(monkeypatch):
 
 def test_mocks_that_do_not_converge_are_left_out_or_stop_the_run(analysis, monkeypatch):
     deconvolver, fit = analysis.deconvolver, BatchFit.__call__
-    tests = NullTests(deconvolver, deconvolver.solve(analysis.likelihood, 0.05), [], False)
+    tests = NullTests(deconvolver, deconvolver.solve(analysis.likelihood, 0.05), [], None)
 
     def spoil(count):
         def spoilt(self, skies, strengths, **options):

@@ -10,8 +10,9 @@ from cobaya.yaml import yaml_dump
 from cobaya_pps import __version__
 from cobaya_pps.arrays import TT, stretches
 from cobaya_pps.components.deconvolution_options import HOLD, Options, Variant
-from cobaya_pps.components.pinned import over_power_law, pin
-from cobaya_pps.inference.deconvolver import Deconvolver, Solution
+from cobaya_pps.components.node_model import AtCosmology
+from cobaya_pps.components.pinned import over_power_law
+from cobaya_pps.inference.deconvolver import Solution
 from cobaya_pps.inference.mocks import Mocks
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.null import Null
@@ -26,27 +27,18 @@ from cobaya_pps.parallel import blas_threads
 _CALIBRATION, _NULLS, _INJECTIONS = range(3)
 
 
-class Analysis:
-    """The problem that `options` describe, set up at one cosmology with one run of CAMB."""
+class Analysis(AtCosmology):
+    """The problem that `options` describe, with its nulls and ranges."""
 
     def __init__(
         self, options: Options, cosmology: Mapping[str, Any], packages_path: str | None = None
     ) -> None:
-        self.pinned = pin(options.info, cosmology, packages_path)
-        self.likelihood = data = self.pinned.likelihood
-        spectrum, penalty, bounds = options.problem(self.pinned.cosmology.get("tau"))
-        if data.size < 10:
-            raise ValueError(f"A deconvolution needs at least 10 data points, not {data.size}.")
-        self.transfers = self.pinned.transfers(options.resolutions, data.lmax, data.n_spectra)
-        self.power_law = self.pinned.power_law(self.transfers)
+        super().__init__(options.model, cosmology, options.resolutions, packages_path)
         self.reach = reach(self.transfers, self.power_law)
         self.nulls = [
-            Null(name, template, self.transfers.kernel(template.basis), data)
+            Null(name, template, self.transfers.kernel(template.basis), self.likelihood)
             for name, template in options.nulls.items()
         ]
-        smooth = self.power_law.template.power(self.power_law.params, spectrum.curve.k)
-        kernel = self.transfers.kernel(spectrum.basis)
-        self.deconvolver = Deconvolver(spectrum, penalty, bounds, kernel, data, smooth)
         self.stretches = [Stretch(self.deconvolver, *ends) for ends in options.ranges]
 
     def estimate(self, name: str, solution: Solution, modes: Modes) -> Estimate:
@@ -104,7 +96,7 @@ class Analysis:
 
 def run_deconvolution(options: Options, name: str, packages_path: str | None) -> Deconvolution:
     """Reconstruct the data, and make every test that `options` ask for."""
-    with blas_threads(len(options.problem(tau=0)[2])):
+    with blas_threads(options.model.penalty.size):
         analysis = Analysis(options, options.cosmology, packages_path)
         deconvolver = analysis.deconvolver
         solution = deconvolver.solve(analysis.likelihood, options.strength)
@@ -122,7 +114,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
     ]
     truth = analysis.pinned.truth
     result = Deconvolution(
-        **vars(replace(estimate, notes=options.notes + estimate.notes + left_out)),
+        **vars(replace(estimate, notes=estimate.notes + left_out)),
         resolution_width=modes.widths(strength, np.log(estimate.k)),
         jacobian=modes.duals,
         penalty=modes.penalty,
@@ -157,7 +149,7 @@ def _test(
     analysis: Analysis, options: Options, solution: Solution
 ) -> tuple[list[NullTest], list[Injection]]:
     deconvolver, mocks = analysis.deconvolver, Mocks(options.mocks, (options.seed,))
-    tests = Tests(deconvolver, solution, analysis.stretches, options.choose)
+    tests = Tests(deconvolver, solution, analysis.stretches, options.rule)
     scans: list[Scan | None] = [None] * len(analysis.nulls)
     if options.scan and options.mocks:
         windows = Windows(deconvolver, analysis.reach, options.scan)

@@ -1,6 +1,6 @@
 """What an input file asks of a deconvolution."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +9,12 @@ import numpy as np
 from cobaya_pps import checks
 from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.components import inputs
-from cobaya_pps.components.node_theory import NodeTheory, read_bounds
+from cobaya_pps.components.node_model import NodeModel
 from cobaya_pps.components.pinned import over_power_law
-from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.smoothness import SAMPLED
 from cobaya_pps.components.templates import TEMPLATE_OPTIONS, read_template
-from cobaya_pps.inference.strength import DISCREPANCY
+from cobaya_pps.inference.strength import EVIDENCE, RULES
 from cobaya_pps.inference.windows import ScanOptions
-from cobaya_pps.spectrum.nodes import NodeSpectrum
-from cobaya_pps.spectrum.penalty import Penalty
 from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.template import FREE_POWER_LAW, Template
 
@@ -24,7 +22,7 @@ HOLD = "hold"
 DEFAULTS: dict[str, Any] = {
     "mocks": 1000,
     "seed": 0,
-    "mock_strength": HOLD,
+    "mock_strength": "choose",
     "nulls": [{}],
     "ranges": [],
     "scan": True,
@@ -35,7 +33,6 @@ DEFAULTS: dict[str, Any] = {
 LEAST_MOCKS, MAX_MOCKS = 20, 1_000_000
 MAX_ENTRIES = 12
 MAX_RANGES = 50
-_DEFAULTED = "No `strength` was given, so S = N chose it. That rule often fits the noise."
 
 
 @dataclass(frozen=True)
@@ -61,28 +58,24 @@ class Options:
     """
 
     def __init__(self, info: inputs.Info, changes: Mapping[str, Any]) -> None:
-        self._theory, self._nodes = _node_options(info)
-        name, own, self._smoothing = _smoothness(info)
+        self.model = model = NodeModel(info, signed=True)
         if "strength" in checks.mapping("deconvolve", info.get("deconvolve")):
             raise ValueError("`strength` belongs under `cobaya_pps.Smoothness`, not `deconvolve`.")
         block = checks.settings("deconvolve", DEFAULTS, info.get("deconvolve"))
-        block = checks.settings("deconvolve", block | {"strength": own.get("strength")}, changes)
-        self.strength = _strength("strength", given := block.pop("strength"))
-        self.notes = [] if given is not None else [_DEFAULTED]
-        likelihood = {**info["likelihood"], name: {**own, "strength": self.strength}}
-        self.info = {**info, "likelihood": likelihood, "deconvolve": block}
+        # A strength that a chain would sample is here the one that such a chain favours.
+        given = EVIDENCE if model.strength in (None, SAMPLED) else model.strength
+        block = checks.settings("deconvolve", block | {"strength": given}, changes)
+        self.strength = _strength("strength", block.pop("strength"))
+        self.info = model.with_strength(self.strength) | {"deconvolve": block}
 
-        spectrum = self.problem(tau=0)[0]
         self.mocks = checks.integer("mocks", block["mocks"], 0, MAX_MOCKS)
         if 0 < self.mocks < LEAST_MOCKS:
             raise ValueError(f"`mocks` must be 0 or at least {LEAST_MOCKS}, not {self.mocks}.")
         self.seed = checks.integer("seed", block["seed"], 0)
-        rule = checks.choice("mock_strength", block["mock_strength"], (HOLD, "choose"))
-        self.choose = rule == "choose"
-        if self.choose and self.strength != DISCREPANCY:
-            raise ValueError(f"`mock_strength: choose` needs `strength: {DISCREPANCY}`.")
+        held = checks.choice("mock_strength", block["mock_strength"], (HOLD, "choose")) == HOLD
+        self.rule = None if held or not isinstance(self.strength, str) else self.strength
         self.cosmology = checks.mapping("cosmology", block["cosmology"])
-        self.ranges = _ranges(block["ranges"], np.exp(spectrum.curve.edges[[0, -1]]))
+        self.ranges = _ranges(block["ranges"], np.exp(model.spectrum.curve.edges[[0, -1]]))
         self.scan = _scan(block["scan"])
         self.nulls = {
             name: Template(read_template("nulls", options, FREE_POWER_LAW))
@@ -90,58 +83,18 @@ class Options:
         }
         self.injections = _templates("inject", block["inject"])
         self.resolutions: list[Resolution] = [
-            spectrum.basis.resolution,
             *(null.basis.resolution for null in self.nulls.values()),
             *(over_power_law("inject", one).resolution for one in self.injections.values()),
         ]
         variants = _limited("variants", list(checks.mapping("variants", block["variants"]).items()))
         self.variants = [_variant(str(name), one, self.strength) for name, one in variants]
 
-    def problem(self, tau: float | None) -> tuple[NodeSpectrum, Penalty, Array]:
-        """The spectrum, its penalty, and the bounds on its parameters, at this optical depth."""
-        options = dict(self._nodes)
-        if checks.flag("scale_by_tau", options["scale_by_tau"]):
-            if tau is None:
-                raise ValueError("`scale_by_tau` needs `tau` under `params`.")
-            options["unit"] = checks.number("unit", options["unit"], above=0) * np.exp(2 * tau)
-        spectrum = self._theory.make_spectrum(options, signed=True)
-        if (size := spectrum.curve.size) < 3:
-            raise ValueError(f"A deconvolution needs at least 3 knots or bins, not {size}.")
-        bounds = np.tile([-np.inf, np.inf], (size, 1))
-        if spectrum.scale.logarithmic:
-            bounds = np.log(read_bounds(options["bounds"], size, spectrum.scale))
-        penalty = spectrum.penalty(self._smoothing["order"], self._smoothing["variable"])
-        return spectrum, penalty, bounds
 
-
-def _node_options(info: inputs.Info) -> tuple[type[NodeTheory], dict[str, Any]]:
-    found = inputs.blocks(info, "theory", NodeTheory)
-    if len(found) != 1:
-        raise ValueError(
-            "A deconvolution needs one `cobaya_pps.BinnedPPS` or `cobaya_pps.SplinePPS` under "
-            "`theory`. A template goes under `deconvolve`, in `nulls` or `inject`."
-        )
-    ((name, own),) = found.items()
-    cls = inputs.component_class(name, "theory", own)
-    return cls, cls.with_defaults(inputs.own_options(name, cls, own))
-
-
-def _smoothness(info: inputs.Info) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """The block's name, its entries, and its options with their defaults."""
-    found = inputs.blocks(info, "likelihood", Smoothness) or {"cobaya_pps.Smoothness": {}}
-    if len(found) > 1:
-        raise ValueError(f"The input has {len(found)} `Smoothness` blocks. It can have only one.")
-    ((name, own),) = found.items()
-    return name, own, Smoothness.get_defaults() | inputs.own_options(name, Smoothness, own)
-
-
-def _strength(name: str, value: Any, rules: tuple[str, ...] = (DISCREPANCY,)) -> float | str:
-    if value is None:
-        return DISCREPANCY
+def _strength(name: str, value: Any, rules: Sequence[str] = RULES) -> float | str:
     if not isinstance(value, str):
         return checks.number(name, value, at_least=0)
     if value not in rules:
-        raise ValueError(f"`{name}` must be a number or {' or '.join(rules)}, not {value!r}.")
+        raise ValueError(f"`{name}` must be a number or one of {', '.join(rules)}; not {value!r}.")
     return value
 
 
@@ -214,7 +167,7 @@ def _variant(name: str, value: Any, strength: float | str) -> Variant:
         )
         replaced = list(range(first, last + 1))
     values = checks.mapping(f"{where}.replace_tt", given.get("replace_tt"))
-    # Noiseless multipoles lower chi-squared, so S = N would smooth more for no reason in the sky.
+    # Noiseless multipoles lower chi-squared, so a rule would smooth more for no reason in the sky.
     strength = given.get("strength", HOLD if replaced else strength)
     return Variant(
         name=" ".join(name.split()),
@@ -224,5 +177,5 @@ def _variant(name: str, value: Any, strength: float | str) -> Variant:
             for ell, power in values.items()
         },
         replace_by_model=replaced,
-        strength=_strength(f"{where}.strength", strength, (DISCREPANCY, HOLD)),
+        strength=_strength(f"{where}.strength", strength, (*RULES, HOLD)),
     )

@@ -82,6 +82,6 @@ def component_class(name: str, kind: str, options: Mapping[str, Any]) -> Any:
     )
 
 
-def own_options(name: str, cls: Any, options: Mapping[str, Any]) -> Info:
+def own_options(name: str, options: Mapping[str, Any], cls: Any) -> Info:
     """The entries of a block that Cobaya will not see, checked as it would check them."""
     return checks.mapping(name, options, [*cls.get_defaults(), *_COBAYAS_OPTIONS])

@@ -14,6 +14,7 @@ from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.strength import DISCREPANCY
 from cobaya_pps.spectrum.penalty import Penalty
 
+SAMPLED = "sampled"
 ROUGHNESS = "pps_roughness"
 
 

@@ -6,13 +6,15 @@ sky corrects it from its own gradients (BFGS) and shortens any step that does no
 these steps do not settle, or that reaches a bound, goes on to `minimise`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from scipy import sparse
 
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import Array, apply
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.problem import Problem
@@ -65,6 +67,24 @@ class _Skies:
         return self.chi2 + np.vecdot(self.weight * self.z, self.z) + wall
 
 
+@dataclass(frozen=True)
+class _Stack:
+    """As much of a batch as a fit needs, made of separate likelihoods."""
+
+    parts: Sequence[CmbLikelihood]
+
+    def chi2(self, dl: Array) -> Array:
+        return np.array([part.chi2(one) for part, one in zip(self.parts, dl, strict=True)])
+
+    def gradient(self, dl: Array) -> Array:
+        return np.array([part.gradient(one) for part, one in zip(self.parts, dl, strict=True)])
+
+    def select(self, index: Array | int) -> "_Stack | CmbLikelihood":
+        if isinstance(index, int):
+            return self.parts[index]
+        return _Stack([self.parts[i] for i in np.arange(len(self.parts))[index]])
+
+
 class BatchFit:
     """Fits of `problem` to other skies, with its curvature and its response at the point `y`."""
 
@@ -89,9 +109,15 @@ class BatchFit:
             fits = self._descend(skies, strengths, start, tolerance)
         parameters = self.problem.parameters
         inside = ((parameters.lower <= fits.y) & (fits.y <= parameters.upper)).all(axis=1)
+        inside &= (apply(self.problem.spectrum.positivity(), fits.y) > 0).all(axis=1)
         for i in np.flatnonzero(~(fits.converged & inside)).tolist():
             fits.put([i], self.finish(skies.select(i), strengths[i], fits.y[i], tolerance))
         return fits
+
+    def each(self, likelihoods: Sequence[CmbLikelihood], strength: float, start: Array) -> Fits:
+        """Fit likelihoods that differ in more than their data, such as the folds of one."""
+        stack = cast(CmbLikelihood, _Stack(likelihoods))
+        return self(stack, np.full(len(likelihoods), strength), start)
 
     def finish(self, sky: CmbLikelihood, strength: float, y: Array, tolerance: float) -> Fits:
         """Fit one sky with its own curvature and within the bounds, from `y` if that is valid."""
@@ -99,8 +125,12 @@ class BatchFit:
         start = np.clip(y, problem.parameters.lower, problem.parameters.upper)
         near = bool(np.isfinite(problem.objective(start)))
         best = minimise(problem, max(tolerance, 1e-8), start=start if near else self.y, near=near)
-        chi2 = sky.chi2(self._kernel.spectra(problem.spectrum.nodes(best.x)))
+        chi2 = sky.chi2(self.spectra(best.x))
         return Fits(best.x[None], np.array([chi2]), np.array([best.converged]))
+
+    def spectra(self, y: Array) -> Array:
+        """``dl`` for a batch of parameters."""
+        return self._kernel.spectra(self.problem.spectrum.nodes(y))
 
     @cached_property
     def _vectors(self) -> Array:
@@ -152,7 +182,7 @@ class BatchFit:
     def _begin(self, skies: CmbLikelihood, strengths: Array, start: Array) -> _Skies:
         modes, count = self.modes, len(strengths)
         z = modes.coordinates(start, complete=not self.problem.spectrum.linear)
-        dl = self._kernel.spectra(self.problem.spectrum.nodes(start))
+        dl = self.spectra(start)
         z, dl, nodes, excess = (np.repeat(x, count // len(x), 0) for x in (z, dl, *self._at(z)))
         extra = (0, z.shape[1] - len(modes.information))
         weight = 2 * strengths[:, None] * np.pad(modes.penalised, extra, constant_values=1)

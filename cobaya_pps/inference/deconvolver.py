@@ -7,7 +7,7 @@ import numpy as np
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference.batch import BatchFit
 from cobaya_pps.inference.problem import Problem
-from cobaya_pps.inference.strength import DISCREPANCY, match_chi2
+from cobaya_pps.inference.strength import DISCREPANCY, choose
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -53,7 +53,7 @@ class Deconvolver:
         smooth: Array,
     ) -> None:
         self.spectrum, self.likelihood, self.k = spectrum, likelihood, spectrum.curve.k
-        self._kernel, self._bounds = kernel, bounds
+        self._bounds = bounds
         start = np.clip(spectrum.parameters_for(smooth), *bounds.T)
         self._problem = Problem.of_spectrum(spectrum, kernel, likelihood, start, bounds, penalty)
         self.reference = BatchFit(self._problem, start)
@@ -61,7 +61,7 @@ class Deconvolver:
         self._last: tuple[tuple[bytes, float], BatchFit] | None = None
 
     def solve(self, sky: CmbLikelihood, strength: float | str) -> Solution:
-        """Fit one sky, at a given strength or by the rule `DISCREPANCY`.
+        """Fit one sky, at a given strength or by one of the `strength.RULES`.
 
         Raises
         ------
@@ -69,12 +69,18 @@ class Deconvolver:
             If the fit does not converge.
         """
         fit, notes = self.reference, []
-        if not np.isfinite(sky.chi2(self._spectra(fit.y))):
+        if not np.isfinite(sky.chi2(fit.spectra(fit.y))):
             raise ValueError("These data have zero likelihood: check any values that replace them.")
-        if strength == DISCREPANCY:
-            choice = match_chi2(fit, sky, 1, _TOLERANCE)
+        if isinstance(strength, str):
+            choice = choose(strength, fit, sky, 1, _TOLERANCE)
             fits, value = choice.fits, float(choice.strengths[0])
-            notes += _explain(float(fits.chi2[0]), float(choice.best_chi2[0]), sky.size)
+            if strength == DISCREPANCY:
+                notes += _explain(float(fits.chi2[0]), float(choice.best_chi2[0]), sky.size)
+            elif fit.modes.dof(value) < fit.modes.n_free + 0.01:
+                notes.append(
+                    f"By `{strength}` the data ask for no feature, so this is the smoothest "
+                    "spectrum, and its errors allow for none. Give a strength to see what they hide."
+                )
         else:
             if (value := float(strength)) == 0 and fit.modes.rank < len(self.k):
                 raise ValueError(
@@ -95,7 +101,7 @@ class Deconvolver:
                 f"The spectrum rests on its `bounds` at {touching.sum()} of {len(y)} nodes, from "
                 f"k = {self.k[touching][0]:.3g}. The errors there ignore the bounds."
             )
-        return Solution(y, self._spectra(y), float(fits.chi2[0]), value, notes)
+        return Solution(y, fit.spectra(y), float(fits.chi2[0]), value, notes)
 
     def expected(self, dl: Array, strength: float) -> BatchFit:
         """The fit about the solution of data equal to the model `dl`: the centre of its mocks."""
@@ -114,9 +120,6 @@ class Deconvolver:
         if self.spectrum.scale.logarithmic:
             return unit * np.exp(y), unit * np.exp(y)
         return unit * y, unit
-
-    def _spectra(self, y: Array) -> Array:
-        return self._kernel.spectra(self.spectrum.nodes(y))
 
 
 def _explain(chi2: float, best_chi2: float, n_data: int) -> list[str]:

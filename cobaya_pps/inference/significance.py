@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from cobaya_pps.inference.results import (
     ScanTest,
 )
 from cobaya_pps.inference.scan import Scan
-from cobaya_pps.inference.strength import match_chi2
+from cobaya_pps.inference.strength import choose
 from cobaya_pps.likelihoods.base import CmbLikelihood
 
 DETECTION_LEVEL = 0.05
@@ -71,14 +72,14 @@ class Tests:
 
     Attributes
     ----------
-    choose
-        Whether each mock gets its own strength by S = N, in place of the solution's.
+    rule
+        If given, each mock gets its own strength by this rule, in place of the solution's.
     """
 
     deconvolver: Deconvolver
     solution: Solution
     stretches: Sequence[Stretch]
-    choose: bool
+    rule: str | None
 
     def of_null(self, null: Null, scan: Scan | None, mocks: Mocks) -> NullTest:
         """Test the data against `null`."""
@@ -128,7 +129,13 @@ class Tests:
         mocks: Mocks,
     ) -> Injection:
         """Reconstruct skies of the spectrum `power`, and count those in which `scan` finds it."""
-        expected = self.deconvolver.expected(dl, self.solution.strength)
+        deconvolver, strength = self.deconvolver, self.solution.strength
+        if self.rule:  # A rule needs noise to work on, so take what it typically gives.
+            pilot = replace(mocks.stream(0), count=25)
+            job = partial(choose, self.rule, deconvolver.reference)
+            (choice,) = pilot.run(job, deconvolver.likelihood, dl, name)
+            strength = float(np.median(choice.strengths))
+        expected = deconvolver.expected(dl, strength)
         result = Injection(name, power, self.deconvolver.power(expected.y)[0])
         if not mocks.count:
             return result
@@ -153,8 +160,8 @@ class Tests:
 
         def job(skies: CmbLikelihood, count: int) -> tuple[Array, Array]:
             strengths = np.full(count, self.solution.strength)
-            if self.choose:
-                choice = match_chi2(fit, skies, count)
+            if self.rule:
+                choice = choose(self.rule, fit, skies, count)
                 fits, strengths = choice.fits, choice.strengths
             else:
                 fits = fit(skies, strengths)

@@ -1,4 +1,4 @@
-"""Choosing the strength of the penalty."""
+"""Rules that choose the strength of the penalty, for a whole batch of skies at once."""
 
 from dataclasses import dataclass
 
@@ -10,8 +10,8 @@ from cobaya_pps.inference.batch import BatchFit, Fits
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.likelihoods.base import CmbLikelihood
 
-DISCREPANCY = "discrepancy"
-"""The rule S = N: the strength at which chi-squared equals the number of data points."""
+EVIDENCE, GCV, DISCREPANCY = RULES = ("evidence", "gcv", "discrepancy")
+"""The last is S = N: the strength at which chi-squared equals the number of data points."""
 
 _MARGIN = 1e-3  # Degrees of freedom that stand between a finite strength and its limit.
 _CHI2_TOLERANCE = 0.01
@@ -35,6 +35,40 @@ class Choice:
 def dof_limits(modes: Modes, n_data: int) -> tuple[float, float]:
     """The degrees of freedom of the smoothest spectrum, and of the roughest that is worth a fit."""
     return modes.n_free + _MARGIN, min(modes.rank - _MARGIN, max(n_data / 3, modes.n_free + 0.5))
+
+
+def choose(
+    rule: str, fit: BatchFit, skies: CmbLikelihood, count: int, tolerance: float = 1e-6
+) -> Choice:
+    """The strength of each of `count` skies by one of `RULES`, and its fit."""
+    if rule == DISCREPANCY:
+        return match_chi2(fit, skies, count, tolerance)
+    strengths, scores, smoothest = linear_scores(rule, fit, skies, count)
+    best = strengths[np.argmin(scores, axis=1)]
+    fits = fit(skies, best, tolerance=tolerance)
+    fits.converged[~smoothest.converged] = False
+    return Choice(best, fits, np.full(count, np.nan))
+
+
+def linear_scores(
+    rule: str, fit: BatchFit, skies: CmbLikelihood, count: int
+) -> tuple[Array, Array, Fits]:
+    """Strengths from the smoothest down, each sky's score at each, and its smoothest fit.
+
+    The score is -2 ln of the evidence, or generalised cross-validation's, up to a constant. With
+    the model linearised about the smoothest fit, each mode adds to it on its own.
+    """
+    modes = fit.modes
+    most, least = (modes.strength_for(dof) for dof in dof_limits(modes, skies.size))
+    strengths = np.geomspace(most, least, int(10 * np.log10(most / least)) + 2)
+    smoothest, rough = fit(skies, np.full(count, most)), slice(modes.n_free, None)
+    squares = (skies.residuals(fit.spectra(smoothest.y)) @ modes.images[:, rough]) ** 2
+    ratio = modes.information[rough, None] / (2 * strengths)
+    kept = ratio / (1 + ratio)
+    if rule == EVIDENCE:
+        return strengths, np.log1p(ratio).sum(axis=0) - squares @ kept, smoothest
+    chi2 = smoothest.chi2[:, None] - squares @ (kept * (2 - kept))
+    return strengths, chi2 / (1 - (modes.n_free + kept.sum(axis=0)) / skies.size) ** 2, smoothest
 
 
 def match_chi2(fit: BatchFit, skies: CmbLikelihood, count: int, tolerance: float = 1e-6) -> Choice:

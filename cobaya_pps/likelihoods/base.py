@@ -28,12 +28,13 @@ class CmbLikelihood(ABC):
 
     Attributes
     ----------
-    size
-        The number of data points.
+    ell, size
+        The multipoles that have data, and the number of data points.
     n_spectra
         How many rows of ``dl`` it reads. The rest may be left out.
     """
 
+    ell: Array
     lmax: int
     size: int
     n_spectra: int
@@ -60,6 +61,17 @@ class CmbLikelihood(ABC):
     @abstractmethod
     def measurements(self, dl: Array) -> list[Measurement]:
         """The data, with diagonal errors under the one model `dl`."""
+
+    @abstractmethod
+    def marginal(self, without: Array) -> Self:
+        """The likelihood of the other multipoles alone, as if these had never been measured.
+
+        Its `chi2` falls short of the whole by that of these multipoles, given the others.
+        """
+
+    @abstractmethod
+    def conditionals(self, dl: Array) -> Array:
+        """Indexed by l, the chi-squared of each multipole given all the others."""
 
     @abstractmethod
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
@@ -90,6 +102,13 @@ class PerMultipole(CmbLikelihood):
         changes[self._measured] = departure
         return self.whiten(dl, changes)
 
+    def marginal(self, without: Array) -> Self:
+        kept = ~np.isin(self.ell, without)
+        return self if kept.all() else self._only(kept)
+
+    def conditionals(self, dl: Array) -> Array:
+        return np.bincount(self.ell, self._terms(dl), dl.shape[-1])
+
     def select(self, index: Array | int) -> Self:
         return self if self.data.ndim == self._axes else self.with_data(self.data[index])
 
@@ -102,6 +121,14 @@ class PerMultipole(CmbLikelihood):
         other = copy.copy(self)
         other._take(data)
         return other
+
+    @abstractmethod
+    def _only(self, kept: Array) -> Self:
+        """`marginal`, for the multipoles marked `kept`."""
+
+    @abstractmethod
+    def _terms(self, dl: Array) -> Array:
+        """`conditionals`, for each of `ell`."""
 
     def _take(self, data: Array) -> None:
         self.data = data
@@ -116,7 +143,8 @@ class Joint(CmbLikelihood):
 
     def __init__(self, parts: Sequence[CmbLikelihood]) -> None:
         self.parts = list(parts)
-        self.lmax = max(part.lmax for part in parts)
+        self.ell = np.unique(np.concatenate([part.ell for part in parts]))
+        self.lmax = int(self.ell[-1])
         self.size = sum(part.size for part in parts)
         self.n_spectra = max(part.n_spectra for part in parts)
 
@@ -141,6 +169,13 @@ class Joint(CmbLikelihood):
     def measurements(self, dl: Array) -> list[Measurement]:
         return [found for part in self.parts for found in part.measurements(dl)]
 
+    def marginal(self, without: Array) -> Self:
+        left = [part for part in self.parts if not np.isin(part.ell, without).all()]
+        return type(self)([part.marginal(without) for part in left])
+
+    def conditionals(self, dl: Array) -> Array:
+        return np.sum([part.conditionals(dl) for part in self.parts], axis=0)
+
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
         return type(self)([part.mocks(dl, rng, count) for part in self.parts])
 
@@ -162,6 +197,13 @@ def with_invalid(likelihood: CmbLikelihood, dl: Array, valid: Array) -> Array:
     if valid.any():
         result[valid] = likelihood.select(valid).chi2(dl[valid])
     return result[()]
+
+
+def marginal_precision(precision: Array, kept: Array) -> Array:
+    """The inverse covariance of the variables marked `kept`, whatever the others may be."""
+    across = precision[np.ix_(~kept, kept)]
+    own, others = (precision[np.ix_(mask, mask)] for mask in (kept, ~kept))
+    return own - across.T @ np.linalg.solve(others, across)
 
 
 def normal_excess(ratio: Array) -> Array:

@@ -27,8 +27,7 @@ class ExactTemperature(PerMultipole):
 
     def chi2(self, dl: Array) -> Array:
         with np.errstate(invalid="ignore", divide="ignore"):
-            ratio = self._total / self._model(dl)
-            value = (ratio - np.log(ratio) - 1) @ self.modes
+            value = self._terms(dl).sum(axis=-1)
         return np.where(np.isnan(value), np.inf, value)[()]
 
     def gradient(self, dl: Array) -> Array:
@@ -46,6 +45,13 @@ class ExactTemperature(PerMultipole):
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
         ratio = rng.chisquare(self.modes, (count, self.size)) / self.modes
         return self.with_data(self._model(dl) * ratio - self.noise)
+
+    def _only(self, kept: Array) -> Self:
+        return type(self)(self.ell[kept], self.data[kept], self.noise[kept], self.modes[kept])
+
+    def _terms(self, dl: Array) -> Array:
+        ratio = self._total / self._model(dl)
+        return (ratio - np.log(ratio) - 1) * self.modes
 
     def _take(self, data: Array) -> None:
         self.data, self._total = data, data + self.noise
@@ -71,11 +77,10 @@ class ExactPolarised(PerMultipole):
         super().__init__(ell, data, slice(3))
 
     def chi2(self, dl: Array) -> Array:
-        model = self._model(dl)
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            trace, determinant = self._invariants(model)
-            value = (trace - np.log(determinant) - 2) @ self.modes
-        return np.where(np.isnan(value) | (model[..., TT, :].min(axis=-1) <= 0), np.inf, value)[()]
+            value = self._terms(dl).sum(axis=-1)
+        negative = (dl[..., TT, self._index] + self.noise[TT]).min(axis=-1) <= 0
+        return np.where(np.isnan(value) | negative, np.inf, value)[()]
 
     def gradient(self, dl: Array) -> Array:
         """n C^-1 (C - S) C^-1, with TE counted twice as it stands twice in the matrix."""
@@ -111,6 +116,13 @@ class ExactPolarised(PerMultipole):
 
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
         return self.with_data(draw_wishart(self._model(dl), self.modes, rng, (count,)) - self.noise)
+
+    def _only(self, kept: Array) -> Self:
+        return type(self)(self.ell[kept], self.data[:, kept], self.noise[:, kept], self.modes[kept])
+
+    def _terms(self, dl: Array) -> Array:
+        trace, determinant = self._invariants(self._model(dl))
+        return (trace - np.log(determinant) - 2) * self.modes
 
     def _take(self, data: Array) -> None:
         self.data, self._total = data, data + self.noise

@@ -13,13 +13,13 @@ import numpy as np
 from scipy.linalg import solve_triangular, toeplitz
 
 from cobaya_pps.arrays import EE, TE, TT, Array, least
-from cobaya_pps.likelihoods.base import Measurement, PerMultipole, with_invalid
+from cobaya_pps.likelihoods.base import Measurement, PerMultipole, marginal_precision, with_invalid
 
 
 class WmapTE(PerMultipole):
     """The TE likelihood over the multipoles `ell`.
 
-    `off_diagonal` is the symmetric matrix R, with zeros on its diagonal, or None to omit it.
+    `off_diagonal` is the symmetric matrix R, or None to omit it.
     """
 
     n_spectra = 3
@@ -46,7 +46,7 @@ class WmapTE(PerMultipole):
         self._lag_weights = np.empty(0)
         if np.array_equal(self._matrix, toeplitz(self._matrix[0])):
             self._lag_weights = 2 * np.trim_zeros(self._matrix[0], "b")
-            self._lag_weights[0] = 1
+            self._lag_weights[0] /= 2
         super().__init__(ell, data, TE)
         self._tt, self._te, self._ee = ((..., row, self._index) for row in (TT, TE, EE))
 
@@ -99,6 +99,15 @@ class WmapTE(PerMultipole):
 
     def measurements(self, dl: Array) -> list[Measurement]:
         return [Measurement(TE, self.ell, self.data, self._variance(dl)[0])]
+
+    def _only(self, kept: Array) -> Self:
+        coupling = marginal_precision(self._matrix, kept) - np.eye(kept.sum())
+        ell, data, tt, ee = (x[kept] for x in (self.ell, self.data, self.noise_tt, self.noise_ee))
+        return type(self)(ell, data, tt, ee, coupling)
+
+    def _terms(self, dl: Array) -> Array:
+        variance, te = self._variance(dl)
+        return ((te - self.data) / np.sqrt(variance) @ self._matrix) ** 2 / np.diag(self._matrix)
 
     def _take(self, data: Array) -> None:
         self.data = data

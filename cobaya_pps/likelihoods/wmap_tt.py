@@ -9,11 +9,17 @@ model. The curvature F has 1/V on its diagonal and r/sqrt(V V') + e/(V V') off i
 from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 from scipy.linalg import solve_triangular
 
 from cobaya_pps.arrays import TT, Array, apply, least
-from cobaya_pps.likelihoods.base import Measurement, PerMultipole, normal_excess, with_invalid
+from cobaya_pps.likelihoods.base import (
+    Measurement,
+    PerMultipole,
+    marginal_precision,
+    normal_excess,
+    with_invalid,
+)
 
 _SHARES = np.array([2 / 3, 1 / 3])
 _SUSPECT_GAIN = 0.1
@@ -25,7 +31,7 @@ class WmapTT(PerMultipole):
     Parameters
     ----------
     off_diagonal
-        The symmetric matrices ``(e, r)``, with zeros on their diagonals, or None to omit them.
+        The symmetric matrices ``(e, r)``, or None to omit them.
 
     Notes
     -----
@@ -45,7 +51,7 @@ class WmapTT(PerMultipole):
         sky_fraction: Array,
         off_diagonal: tuple[Array, Array] | None = None,
     ) -> None:
-        self.noise, self._off_diagonal = noise, off_diagonal
+        self.noise, self._sky_fraction, self._off_diagonal = noise, sky_fraction, off_diagonal
         super().__init__(ell, data, TT)
         self._weight = (2 * ell + 1) * sky_fraction**2 / 2  # t^2 / V
         self._log_weight, self._linear_weight = _SHARES[:, None] * self._weight
@@ -100,6 +106,27 @@ class WmapTT(PerMultipole):
             gamma = special.gammaincinv(half_modes, special.ndtr(normal))
         return self.with_data(gamma * (model / half_modes) - self.noise)
 
+    def _only(self, kept: Array) -> Self:
+        matrices = None
+        if self._off_diagonal is not None:
+            # What the others add is of second order in the couplings, so any fair model will do.
+            scaled = self._scaled(ndimage.uniform_filter1d(self._total, 21))
+            among = np.ix_(kept, kept)
+            e, r = (matrix[among] for matrix in self._off_diagonal)
+            matrices = e, r + marginal_precision(scaled, kept) - scaled[among]
+        ell, data, noise, sky = (
+            x[kept] for x in (self.ell, self.data, self.noise, self._sky_fraction)
+        )
+        return type(self)(ell, data, noise, sky, matrices)
+
+    def _terms(self, dl: Array) -> Array:
+        model = dl[self._measured] + self.noise
+        u = self._pulls(self._total / model)
+        if self._off_diagonal is None:
+            return _SHARES @ u**2
+        scaled = self._scaled(model)
+        return _SHARES @ (u @ scaled) ** 2 / np.diag(scaled)
+
     def _take(self, data: Array) -> None:
         self.data, self._total = data, data + self.noise
 
@@ -108,22 +135,30 @@ class WmapTT(PerMultipole):
         return model * normal_excess(self._total / model)
 
     def _root(self, model: Array) -> Array | None:
-        """The Cholesky factor of sqrt(V) F sqrt(V); None if F is diagonal or not positive."""
+        """The Cholesky factor of `_scaled`; None if F is diagonal or not positive."""
         if self._off_diagonal is None:
             return None
-        (e, r), inverse_sigma = self._off_diagonal, np.sqrt(self._weight) / model
-        scaled = np.eye(len(model)) + r + e * np.outer(inverse_sigma, inverse_sigma)
         try:
-            return np.linalg.cholesky(scaled)
+            return np.linalg.cholesky(self._scaled(model))
         except np.linalg.LinAlgError:
             return None
+
+    def _scaled(self, model: Array) -> Array:
+        """sqrt(V) F sqrt(V) for one model."""
+        assert self._off_diagonal is not None
+        (e, r), inverse_sigma = self._off_diagonal, np.sqrt(self._weight) / model
+        return np.eye(len(model)) + r + e * np.outer(inverse_sigma, inverse_sigma)
+
+    def _pulls(self, ratio: Array) -> Array:
+        """a and b over sqrt(V)."""
+        return np.sqrt(self._weight) * np.stack([np.log(ratio), 1 - ratio], axis=-2)
 
     def _coupled_slope(self, model: Array, ratio: Array) -> Array:
         """The derivative of the off-diagonal terms by ln t."""
         assert self._off_diagonal is not None
         (e, r), root = self._off_diagonal, np.sqrt(self._weight)
         inverse_sigma = (root / model)[..., None, :]
-        u = root * np.stack([np.log(ratio), 1 - ratio], axis=-2)
+        u = self._pulls(ratio)
         du = root * np.stack([-np.ones_like(ratio), ratio], axis=-2)
         slopes = du * apply(r, u) + inverse_sigma * (du - u) * apply(e, inverse_sigma * u)
         return self._coupled(model, ratio)[2][..., None] * (2 * _SHARES @ slopes)
@@ -139,8 +174,7 @@ class WmapTT(PerMultipole):
         assert self._off_diagonal is not None
         e, r = self._off_diagonal
         root = np.sqrt(self._weight)
-        # u holds a and b over sqrt(V); v holds them over V.
-        u = root * np.stack([np.log(ratio), 1 - ratio], axis=-2)
+        u = self._pulls(ratio)
         v = u * (root / model)[..., None, :]
         diagonal = self._diagonal(ratio)
         extra = (np.vecdot(apply(r, u), u) + np.vecdot(apply(e, v), v)) @ _SHARES

@@ -35,6 +35,10 @@ class Penalty:
     def size(self) -> int:
         return int(self.operator.shape[1])
 
+    @property
+    def rank(self) -> int:
+        return int(self.operator.shape[0])
+
     def roughness(self, y: Array) -> Array:
         """F for node values of shape ``(..., size)``."""
         if y.ndim > 1:
@@ -50,11 +54,26 @@ class Penalty:
     @cached_property
     def null_space(self) -> Array:
         """Columns that span the spectra which cost nothing."""
-        rank = self.operator.shape[0]
+        rank = self.rank
         if not sparse.issparse(self.operator):
             return np.linalg.svd(self.operator)[2][rank:].T
         ends = np.eye(self.size, self.size - rank, -rank)
         return ends - self.integrate(self.operator @ ends)
+
+    def ln_normalisation(self, strength: float, widths: Array) -> float:
+        """The logarithm of the factor that makes exp(-strength F) a probability density.
+
+        What costs nothing needs a prior of its own. It is flat in the first and the last node, or
+        at order 1 in the first alone, over `widths`: that of the bounds on each node.
+        """
+        ln_volume = np.log(widths[self._anchors]).sum()
+        return float(self.rank / 2 * np.log(strength / np.pi) + self._ln_determinant - ln_volume)
+
+    @cached_property
+    def prior_variance(self) -> float:
+        """At unit strength, the prior's mean square departure of y from what costs nothing."""
+        null, inverse = np.linalg.qr(self.null_space)[0], self.right_inverse
+        return float(np.sum((inverse - null @ (null.T @ inverse)) ** 2) / (2 * self.size))
 
     def integrate(self, columns: Array) -> Array:
         """Node values Z u whose L y is u, for each u in `columns`."""
@@ -68,20 +87,29 @@ class Penalty:
         """``rows @ Z``, for the Z of `integrate`."""
         if not sparse.issparse(self.operator):
             return rows @ self.right_inverse
-        return dtbtrs(self._bands, rows.T, trans="T")[0][: self.operator.shape[0]].T
+        return dtbtrs(self._bands, rows.T, trans="T")[0][: self.rank].T
 
     @cached_property
     def right_inverse(self) -> Array:
         """The Z of `integrate`, written out."""
         if not sparse.issparse(self.operator):
             return np.linalg.pinv(self.operator, rtol=0)
-        identity = np.eye(self.size, self.operator.shape[0], order="F")
+        identity = np.eye(self.size, self.rank, order="F")
         return dtbtrs(self._bands, identity, overwrite_b=True)[0]
+
+    @property
+    def _anchors(self) -> list[int]:
+        return [0, self.size - 1][: self.size - self.rank]
+
+    @cached_property
+    def _ln_determinant(self) -> float:
+        square = np.vstack([dense(self.operator), np.eye(self.size)[self._anchors]])
+        return float(np.linalg.slogdet(square)[1])
 
     @cached_property
     def _bands(self) -> Array:
         """L made square by rows that hold the last nodes, as LAPACK stores a banded triangle."""
-        rank = self.operator.shape[0]
+        rank = self.rank
         order = self.size - rank
         square = sparse.vstack([self.operator, sparse.eye_array(order, self.size, k=rank)])
         return np.array([np.pad(square.diagonal(i), (i, 0)) for i in range(order, -1, -1)])

@@ -51,8 +51,10 @@ class Spline:
         self._cubics = self._spline.c * lengths
         self._hull = np.tensordot(_TO_BERNSTEIN, self._cubics, 1).reshape(-1, self.size)
 
-    def matrix(self, ln_k: Array) -> Array:
-        return self._spline(self._abscissa(np.clip(ln_k, self.edges[0], self.edges[-1])))
+    def matrix(self, ln_k: Array) -> Matrix:
+        values = self._spline(self._abscissa(np.clip(ln_k, self.edges[0], self.edges[-1])))
+        # A knot's influence dies away within some 25 of its neighbours.
+        return values if self.size < 300 else sparse.csr_array(values * (np.abs(values) > 1e-15))
 
     def end_slopes(self) -> Array:
         """The rows that give dy/dln k at the first and last knots."""

@@ -1,0 +1,98 @@
+"""An input's spline or bins with their penalty, set up without a Cobaya parameter for each node."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.node_theory import NodeTheory, read_bounds
+from cobaya_pps.components.pinned import pin
+from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.inference.deconvolver import Deconvolver
+from cobaya_pps.spectrum.nodes import NodeSpectrum
+from cobaya_pps.spectrum.resolution import Resolution
+
+
+class NodeModel:
+    """The spectrum and `Smoothness` of `info`, or the default penalty if it has none.
+
+    If `signed`, a spectrum of P itself ignores its bounds and may go negative.
+
+    Attributes
+    ----------
+    spectrum
+        Before any scaling by tau.
+    bounds
+        On each parameter, whether they are ignored or not.
+    strength
+        As the input gives it.
+    """
+
+    def __init__(self, info: inputs.Info, signed: bool) -> None:
+        self.info, self.signed = info, signed
+        found = inputs.blocks(info, "theory", NodeTheory)
+        if len(found) != 1:
+            raise ValueError(
+                "This needs one `cobaya_pps.BinnedPPS` or `cobaya_pps.SplinePPS` under `theory`. "
+                "A template has no nodes to smooth."
+            )
+        ((name, own),) = found.items()
+        self._theory = cls = inputs.component_class(name, "theory", own)
+        self._options = cls.with_defaults(inputs.own_options(name, own, cls))
+        self._scaled = checks.flag("scale_by_tau", self._options["scale_by_tau"])
+        self.spectrum: NodeSpectrum = cls.make_spectrum(self._options, signed)
+        if (size := self.spectrum.curve.size) < 3:
+            raise ValueError(f"Smoothing needs at least 3 knots or bins, not {size}.")
+        bounds, scale = self._options["bounds"], self.spectrum.scale
+        self.bounds: Array = np.vectorize(scale.parameter)(read_bounds(bounds, size, scale))
+
+        found = inputs.blocks(info, "likelihood", Smoothness) or {"cobaya_pps.Smoothness": {}}
+        if len(found) > 1:
+            raise ValueError(f"The input has {len(found)} `Smoothness` blocks; the limit is one.")
+        (self._smoothness,) = found.items()
+        smoothing = Smoothness.get_defaults() | inputs.own_options(*self._smoothness, Smoothness)
+        self.penalty = self.spectrum.penalty(smoothing["order"], smoothing["variable"])
+        self.strength = smoothing["strength"]
+
+    def with_strength(self, strength: float | str) -> inputs.Info:
+        """The input, with this strength."""
+        name, own = self._smoothness
+        likelihood = {**self.info["likelihood"], name: {**own, "strength": strength}}
+        return {**self.info, "likelihood": likelihood}
+
+    def scaled(self, tau: float | None) -> NodeSpectrum:
+        """The spectrum at this optical depth."""
+        if not self._scaled:
+            return self.spectrum
+        if tau is None:
+            raise ValueError("`scale_by_tau` needs `tau` under `params`.")
+        unit = self.spectrum.scale.unit * np.exp(2 * tau)
+        return self._theory.make_spectrum(self._options | {"unit": unit}, self.signed)
+
+
+class AtCosmology:
+    """`model` at one cosmology, from one run of CAMB that also resolves `others`."""
+
+    def __init__(
+        self,
+        model: NodeModel,
+        cosmology: Mapping[str, Any],
+        others: Sequence[Resolution] = (),
+        packages_path: str | None = None,
+    ) -> None:
+        self.pinned = pin(model.info, cosmology, packages_path)
+        self.likelihood = data = self.pinned.likelihood
+        if data.size < 10:
+            raise ValueError(f"Smoothing needs at least 10 data points, not {data.size}.")
+        spectrum, bounds = model.scaled(self.pinned.cosmology.get("tau")), model.bounds
+        if model.signed and not spectrum.scale.logarithmic:
+            bounds = np.full_like(bounds, np.inf) * [-1, 1]
+        resolutions = [spectrum.basis.resolution, *others]
+        self.transfers = self.pinned.transfers(resolutions, data.lmax, data.n_spectra)
+        self.power_law = self.pinned.power_law(self.transfers)
+        smooth = self.power_law.template.power(self.power_law.params, spectrum.curve.k)
+        kernel = self.transfers.kernel(spectrum.basis)
+        self.deconvolver = Deconvolver(spectrum, model.penalty, bounds, kernel, data, smooth)

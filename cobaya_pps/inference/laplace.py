@@ -1,0 +1,93 @@
+"""The posterior near its peak, taken as Gaussian: degrees of freedom, leverages and evidence."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse, special
+from scipy.linalg import solve_triangular
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.inference.problem import Problem
+
+
+class Laplace:
+    """`problem` about its optimum `x`, with the Fisher matrix there as the data's curvature."""
+
+    def __init__(self, problem: Problem, x: Array) -> None:
+        self.problem, self.x = problem, x
+        self._curvature, parameters = problem.derivatives(x)[1], problem.parameters
+        gaps = np.minimum(x - parameters.lower, parameters.upper - x) / parameters.spread
+        self._held = gaps < 1e-6
+
+    @cached_property
+    def dof(self) -> float:
+        """How many parameters the data fit, less what the penalty, priors and bounds take over."""
+        return float(np.sum(self._influence**2))
+
+    def free_parameters(self) -> float:
+        """How many parameters there are, less what the penalty takes over."""
+        inverse = self._inverse_root
+        return len(self.x) - float(np.sum(inverse * (inverse @ self._curvature.penalty)))
+
+    def leave_one_out(self) -> tuple[Array, Array]:
+        """Indexed by l: each multipole's chi-squared under a fit without it, and its leverage.
+
+        Leaving a multipole out is giving its data free parameters of their own, so this holds for
+        correlated data too. It is one Newton step from the fit, exact for a linear Gaussian model.
+        """
+        likelihood, dl = self.problem.likelihood, self.problem.spectra(self.x)
+        assert likelihood is not None
+        assert dl is not None
+        rows, count = dl.shape
+        grams, hats = np.zeros((2, count, rows, rows))
+        for part in np.array_split(np.arange(count), -(-count // 128)):
+            impulses = np.zeros((len(part), rows, rows, count))
+            impulses[np.arange(len(part)), :, :, part] = np.eye(rows)
+            signals = likelihood.whiten(dl, impulses)
+            flat = sparse.csr_array(signals.reshape(len(part) * rows, -1))
+            moved = (flat @ self._influence).reshape(len(part), rows, -1)
+            grams[part], hats[part] = signals @ signals.mT, moved @ moved.mT
+        # Go to unit vectors at each multipole, dropping any spectrum that has no datum there.
+        sizes, axes = np.linalg.eigh(grams)
+        axes = axes / np.sqrt(np.where(sizes > 1e-14 * sizes[:, -1:], sizes, np.inf))[:, None, :]
+        leverages, turn = np.linalg.eigh(axes.mT @ hats @ axes)
+        pulls = (likelihood.gradient(dl).T[:, None, :] @ axes @ turn)[:, 0] / 2
+        growth = np.maximum(1 - leverages, 1e-6) ** -2 - 1
+        return likelihood.conditionals(dl) + np.vecdot(pulls**2, growth), leverages[:, -1]
+
+    def ln_evidence(self, widths: Array) -> float:
+        """ln of the likelihood's integral over the prior, given the `widths` of the flat priors.
+
+        A parameter with a normalised prior of its own has the width 1. A penalty acts on the first
+        of the spectrum's parameters, which must be among `x` themselves.
+        """
+        problem, flat, ln_prior = self.problem, np.ones(len(self.x), dtype=bool), 0.0
+        if problem.penalty is not None and problem.strength > 0:
+            nodes = problem.parameters.split_jacobian(self.x)[0][: problem.penalty.size].nonzero()[
+                1
+            ]
+            flat[nodes] = False
+            ln_prior = problem.penalty.ln_normalisation(problem.strength, widths[nodes])
+        volume = len(self.x) / 2 * np.log(2 * np.pi) - np.log(np.diag(self._root(0))).sum()
+        return float(ln_prior - np.log(widths[flat]).sum() + volume - problem.objective(self.x) / 2)
+
+    def beyond_bounds(self) -> Array:
+        """For each parameter, the part of the Gaussian that lies outside its bounds."""
+        parameters, sigma = self.problem.parameters, np.linalg.norm(self._inverse_root, axis=0)
+        ends = np.array([parameters.lower - self.x, self.x - parameters.upper])
+        return special.ndtr(ends / sigma).sum(axis=0)
+
+    @cached_property
+    def _influence(self) -> Array:
+        """A matrix whose product with its transpose maps the whitened data to their fit."""
+        root = self._root(1e12 * self._held)
+        return np.ascontiguousarray(solve_triangular(root, self._curvature.data.T, lower=True).T)
+
+    @cached_property
+    def _inverse_root(self) -> Array:
+        return solve_triangular(self._root(0), np.eye(len(self.x)), lower=True)
+
+    def _root(self, stiffness: Array | float) -> Array:
+        matrix, spread = self._curvature.matrix, self.problem.parameters.spread
+        ridge = (stiffness + 1e-12) / spread**2 + 1e-15 * np.diag(matrix)
+        return np.linalg.cholesky(matrix + np.diag(ridge))

@@ -1,0 +1,142 @@
+"""Scores of a strength: by cross-validation over the multipoles, or by the evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.inference.batch import BatchFit, Fits
+from cobaya_pps.inference.laplace import Laplace
+from cobaya_pps.inference.newton import minimise
+from cobaya_pps.inference.problem import Problem
+from cobaya_pps.inference.strength import EVIDENCE, GCV, dof_limits, linear_scores
+from cobaya_pps.likelihoods.base import CmbLikelihood
+
+EVEN_ODD, K_FOLD, LEAVE_ONE_OUT = "even_odd", "k_fold", "leave_one_out"
+METHODS = (EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, GCV, EVIDENCE)
+
+Fitter = Callable[[Sequence[CmbLikelihood], float, Array], Fits]
+"""From likelihoods, a strength, and one start or one for each, to their fits."""
+
+# One Newton step is not enough for a multipole that has this much say in its own fit.
+_HIGH_LEVERAGE, _MOST_REFITS = 0.08, 64
+
+
+@dataclass(frozen=True)
+class Score:
+    """A chi-squared, so the lower the better.
+
+    Attributes
+    ----------
+    terms
+        Indexed by l, each multipole's share. The evidence has none.
+    """
+
+    value: float
+    dof: float
+    terms: Array | None
+
+
+class Validator:
+    """Scores `problem` by one of `METHODS`. Each fit starts from the one before.
+
+    Parameters
+    ----------
+    widths
+        Of each parameter's flat prior, for the evidence.
+    folds
+        For `K_FOLD`. Multipoles are dealt to the folds in turn.
+    """
+
+    def __init__(
+        self, problem: Problem, fit: Fitter, method: str, widths: Array, folds: int = 10
+    ) -> None:
+        assert problem.likelihood is not None
+        self._problem, self._fit, self._method, self._widths = problem, fit, method, widths
+        self._data = data = problem.likelihood
+        self._x = problem.parameters.start[None]
+        self._without = cache(lambda ell: data.marginal(np.array(ell)))
+        self._folds: list[tuple[int, ...]] = []
+        if method in (EVEN_ODD, K_FOLD):
+            labels = data.ell % 2 if method == EVEN_ODD else np.arange(len(data.ell)) % folds
+            self._folds = [tuple(data.ell[labels == i].tolist()) for i in np.unique(labels)]
+            if len(self._folds) < 2:
+                raise ValueError(f"`{method}` needs both even and odd multipoles.")
+
+    def __call__(self, strength: float) -> Score | None:
+        """The score, or None if any fit that it needs does not converge."""
+        whole = self._fit([self._data], strength, self._x)
+        if not whole.converged[0]:
+            return None
+        self._x, problem = whole.y, replace(self._problem, strength=strength)
+        peak = Laplace(problem, whole.y[0])
+        if self._method == EVIDENCE:
+            return Score(-2 * peak.ln_evidence(self._widths), peak.dof, None)
+        if self._method == GCV:
+            factor = (1 - peak.dof / self._data.size) ** -2
+            terms = self._data.conditionals(self._spectra(whole.y[0]))
+            return Score(factor * float(whole.chi2[0]), peak.dof, factor * terms)
+        if self._method == LEAVE_ONE_OUT:
+            terms, leverages = peak.leave_one_out()
+            highest = np.argsort(-leverages)[:_MOST_REFITS]
+            folds = [(ell,) for ell in highest[leverages[highest] > _HIGH_LEVERAGE].tolist()]
+        else:
+            terms, folds = np.zeros(self._spectra(whole.y[0]).shape[-1]), self._folds
+        held_out = self.hold_out(folds, strength, terms)
+        return None if held_out is None else Score(held_out, peak.dof, terms)
+
+    def hold_out(
+        self, folds: Sequence[tuple[int, ...]], strength: float, terms: Array
+    ) -> float | None:
+        """The total of `terms`, once those of each fold are from a fit to the other multipoles."""
+        if not folds:
+            return float(terms.sum())
+        rests = [self._without(fold) for fold in folds]
+        fits = self._fit(rests, strength, self._x)
+        if not fits.converged.all():
+            return None
+        terms[np.concatenate(folds)] = 0
+        total = terms.sum()
+        for fold, rest, x in zip(folds, rests, fits.y, strict=True):
+            dl = self._spectra(x)
+            # A fit to the rest may leave no valid model for these: the worst of predictions.
+            if not np.isfinite(whole := self._data.chi2(dl)):
+                return np.inf
+            total += whole - rest.chi2(dl)
+            terms[list(fold)] = self._data.conditionals(dl)[list(fold)]
+        return float(total)
+
+    def _spectra(self, x: Array) -> Array:
+        dl = self._problem.spectra(x)
+        assert dl is not None
+        return dl
+
+
+def one_by_one(problem: Problem) -> Fitter:
+    """Fits of any `problem`, its cosmology included."""
+
+    def fit(likelihoods: Sequence[CmbLikelihood], strength: float, start: Array) -> Fits:
+        rows = []
+        for likelihood in likelihoods:
+            own = replace(problem, likelihood=likelihood, strength=strength)
+            best = minimise(own, start=start[0])
+            dl = own.spectra(best.x)
+            rows.append((best.x, np.inf if dl is None else likelihood.chi2(dl), best.converged))
+        return Fits(*map(np.array, zip(*rows, strict=True)))
+
+    return fit
+
+
+def default_strengths(fit: BatchFit, data: CmbLikelihood) -> Array:
+    """Half decades, from the smoothest spectrum down to well past any likely optimum."""
+    modes, last = fit.modes, 0.0
+    for rule in (EVIDENCE, GCV):
+        strengths, (scores,), _ = linear_scores(rule, fit, data, 1)
+        last = max(last, modes.dof(strengths[np.argmin(scores)]))
+    dof = min(max(1.5 * last, 25), dof_limits(modes, data.size)[1], modes.rank - 0.05)
+    high, low = (2 * np.log10(modes.strength_for(x)) for x in (modes.n_free + 0.01, dof))
+    ladder = 10 ** (np.arange(np.ceil(high), np.floor(low) - 1, -1) / 2)
+    unsmoothed = modes.rank == len(fit.y) and dof > modes.rank - 1
+    return np.append(ladder, 0) if unsmoothed else ladder
