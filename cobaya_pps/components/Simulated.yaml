@@ -16,5 +16,7 @@ lensed: false
 # Whether to draw cosmic variance and noise; if not, the data are the true spectra
 scatter: true
 seed: 0
+# even or odd: fit the other multipoles, and store the chi-squared of these as held_out_chi2
+hold_out:
 type: CMB
 speed: 15000

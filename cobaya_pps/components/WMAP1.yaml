@@ -16,5 +16,9 @@ multipoles: all
 replace_tt:
 # Up to this multipole, TT takes the exact form for a full sky without noise
 exact_lmax: 0
+# {spectrum, cosmology, seed}, as for Simulated: a mock sky with WMAP's noise, in place of the data
+mock:
+# even or odd: fit the other multipoles, and store the chi-squared of these as held_out_chi2
+hold_out:
 type: CMB
 speed: 20000

@@ -114,6 +114,11 @@ def fit(
 
 def fit_model(model: Model) -> FitResult:
     """As `fit`, for a model that is built already."""
+    return fit_with_problem(model)[0]
+
+
+def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
+    """As `fit_model`, and the problem that was solved."""
     if not model.prior.d():
         raise ValueError("The model has no sampled parameter to fit.")
     with blas_threads(model.prior.d()):
@@ -128,19 +133,22 @@ def fit_model(model: Model) -> FitResult:
     point = model.logposterior(best.x, as_dict=True)
     if not np.isfinite(point["logpost"]):
         raise ValueError("The model gives a zero posterior at the best fit that was found.")
-    penalty = -sum(point["loglikes"][part.get_name()] for part in find_all(model, Smoothness))
+    of_data = dict(point["loglikes"])
+    for smoothness in find_all(model, Smoothness):
+        del of_data[smoothness.get_name()]
     gaps = np.minimum(best.x - parameters.lower, parameters.upper - best.x) / parameters.spread
     values = {**dict(zip(parameters.names, best.x, strict=True)), **point["derived"]}
-    return FitResult(
+    result = FitResult(
         params={name: float(value) for name, value in values.items()},
         sampled=list(parameters.names),
         covariance=covariance,
-        chi2=float(-2 * (sum(point["loglikes"].values()) + penalty)),
-        penalty=abs(float(penalty)),
+        chi2=float(-2 * sum(of_data.values())),
+        penalty=problem.penalty_at(best.x),
         at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
         iterations=best.iterations,
         simulated=has_mock_data(model),
     )
+    return result, problem
 
 
 def problem_of(model: Model) -> Problem:

@@ -1,6 +1,6 @@
 """What the CMB likelihood components share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import SPECTRA, Array
 from cobaya_pps.components.base import Component, find_all
 from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.spectrum.template import FixedSpectrum
+
+HELD_OUT = "held_out_chi2"
 
 
 class CmbComponent(Component, Likelihood):
@@ -20,13 +23,23 @@ class CmbComponent(Component, Likelihood):
     ----------
     core
         The likelihood itself.
-    simulated
-        Whether its data are a mock.
+    simulated, truth
+        Whether its data are a mock, and their spectrum if that is known.
     """
 
     lensed: bool
     spectra: Any
+    hold_out: str | None
     simulated: bool
+    truth: FixedSpectrum | None
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        if not (input_options or {}).get("hold_out"):
+            return defaults
+        return {**defaults, "params": {HELD_OUT: {"derived": True, "latex": r"\chi^2_\mathrm{CV}"}}}
 
     def load(self) -> CmbLikelihood:
         """Build the likelihood from the options."""
@@ -34,10 +47,19 @@ class CmbComponent(Component, Likelihood):
 
     def set_up(self) -> None:
         self._product = "Cl" if checks.flag("lensed", self.lensed) else "unlensed_Cl"
-        self.core = self.load()
+        self.core = self._whole = self.load()
+        if self.hold_out is not None:
+            odd = checks.choice("hold_out", self.hold_out, ("even", "odd")) == "odd"
+            if (
+                not 0
+                < len(left_out := self.core.ell[self.core.ell % 2 == odd])
+                < len(self.core.ell)
+            ):
+                raise ValueError("`hold_out` needs both even and odd multipoles.")
+            self.core = self.core.marginal(left_out)
 
     def get_requirements(self) -> dict[str, Any]:
-        return {self._product: dict.fromkeys(SPECTRA, self.core.lmax)}
+        return {self._product: dict.fromkeys(SPECTRA, self._whole.lmax)}
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
@@ -46,7 +68,9 @@ class CmbComponent(Component, Likelihood):
         self.current_dl: Callable[[], Array] = getattr(source, "current_dl", self._stacked)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        state["logp"] = -0.5 * float(self.core.chi2(self.current_dl()))
+        state["logp"] = -0.5 * float(self.core.chi2(dl := self.current_dl()))
+        if self.hold_out:
+            state["derived"] = {HELD_OUT: float(self._whole.chi2(dl)) + 2 * state["logp"]}
 
     def _stacked(self) -> Array:
         cls = getattr(self.provider, f"get_{self._product}")(ell_factor=True)

@@ -5,14 +5,18 @@ from typing import Any
 import numpy as np
 from cobaya import mpi
 from cobaya.conventions import OutPar
+from cobaya.log import LoggedError
 from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.best_fit import FitResult, fit_model
 from cobaya_pps.components.chain import BURN_IN
+from cobaya_pps.components.funnel import Funnel
 from cobaya_pps.inference.chains import effective_samples
 from cobaya_pps.parallel import blas_threads
+
+_FUNNEL_SHARE = 0.25
 
 
 class MCMC(CobayaMCMC):
@@ -42,6 +46,9 @@ class MCMC(CobayaMCMC):
                 # The record must show that this chain has a burn-in to drop.
                 self.start = self._updated_info["start"] = "ref"
         super().initialize()
+        self._funnel = Funnel.of(self.model)
+        if self._funnel and self.drag:
+            raise LoggedError(self.log, "A sampled `strength` does not work with `drag: true`.")
         if self.oversample_thin:
             # A step moves along one direction, so a row for each would say little and cost much.
             point = self.current_point
@@ -56,6 +63,17 @@ class MCMC(CobayaMCMC):
                 # all of them together follow a curved degeneracy twice as fast.
                 self.blocking = [[1, list(self.model.parameterization.sampled_params())]]
         super().set_proposer_blocking()
+
+    def get_new_sample_metropolis(self) -> bool:
+        if not self._funnel or self._rng.random() > _FUNNEL_SHARE:
+            return bool(super().get_new_sample_metropolis())
+        current, covariance = self.current_point, self.proposer.get_covariance()
+        trial, ln_jacobian = self._funnel.move(current.values, covariance, self._rng)
+        found = self.model.logposterior(trial)
+        weighted = found.logpost + self.temperature * ln_jacobian
+        accepted = bool(self.metropolis_accept(weighted, current.logpost))
+        self.process_accept_or_reject(accepted, trial, found)
+        return accepted
 
     def run(self) -> None:
         with blas_threads(self.model.prior.d()):

@@ -18,8 +18,7 @@ from cobaya_pps.components.best_fit import fit_model, spectra_source
 from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.sampled import input_values, prior_box
-from cobaya_pps.components.simulated import Simulated
-from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.smoothness import WIGGLE, Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.components.templates import read_template
 from cobaya_pps.inference.null import Null
@@ -59,7 +58,7 @@ class Pinned:
     @property
     def truth(self) -> FixedSpectrum | None:
         """The spectrum behind simulated data."""
-        return next((sky.truth for sky in self.components if isinstance(sky, Simulated)), None)
+        return next((sky.truth for sky in self.components if sky.truth), None)
 
     def transfers(self, resolutions: Iterable[Resolution], lmax: int, n_spectra: int) -> Transfers:
         """One run of CAMB, fine enough for a spectrum of any of these `resolutions`."""
@@ -89,7 +88,8 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
     likelihood = {
         name: block for name, block in info["likelihood"].items() if name not in smoothing
     }
-    params = _fixed(checks.mapping("params", info.get("params")), cosmology)
+    params = fixed_params(info, cosmology)
+    params.pop(WIGGLE, None)
     if found := re.search(
         r"\bpps_(\d+|roughness)\b", repr([params, info.get("prior"), likelihood])
     ):
@@ -144,8 +144,19 @@ def _power_law() -> Template:
     return Template(read_template("", {}, FREE_POWER_LAW))
 
 
-def _fixed(params: dict[str, Any], cosmology: Mapping[str, Any]) -> dict[str, Any]:
+def fixed_params(info: inputs.Info, cosmology: Mapping[str, Any]) -> dict[str, Any]:
+    """The ``params`` of `info`, with the values `cosmology` in place of their entries."""
+    params = checks.mapping("params", info.get("params"))
     for name, value in checks.mapping("cosmology", cosmology, list(params)).items():
         dropped = isinstance(params[name], Mapping) and params[name].get("drop")
         params[name] = {"value": checks.number(f"cosmology.{name}", value), "drop": bool(dropped)}
+    # Giving tau, say, leaves nothing for a sampled exp(-2 tau) to do.
+    if cosmology and not any(callable(_value(spec)) for spec in params.values()):
+        used = set(re.findall(r"\w+", repr([_value(spec) for spec in params.values()])))
+        idle = [k for k, spec in params.items() if isinstance(spec, Mapping) and spec.get("drop")]
+        return {k: spec for k, spec in params.items() if k in used or k not in idle}
     return params
+
+
+def _value(spec: Any) -> Any:
+    return spec.get("value", spec.get("derived")) if isinstance(spec, Mapping) else spec

@@ -76,6 +76,12 @@ def prior_terms(model: Model, parameters: Parameters) -> list[Differenced]:
     return terms
 
 
+def holding(parameters: Parameters, index: int) -> Differenced:
+    """A term that keeps a positive parameter at its start, and gives it a width for a proposal."""
+    start = parameters.start[index]
+    return Differenced(lambda x: float(9 * (x[index] / start - 1) ** 2), [index], parameters)
+
+
 def likelihood_terms(model: Model, parameters: Parameters, names: list[str]) -> list[Differenced]:
     """The likelihoods called `names`, as one term."""
     others = [model.likelihood[name] for name in names]

@@ -8,8 +8,8 @@ from cobaya_pps.components import priors
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.components.sampled import ModelParameters
-from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.sampled import ModelParameters, drivers, input_values
+from cobaya_pps.components.smoothness import WIGGLE, Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import Joint
@@ -26,6 +26,13 @@ def own_problem(model: Model, inputs: CambInputs, response: Response) -> Problem
     problem = Problem(parameters, spectrum, response, Joint(cores) if cores else None, priors=terms)
     for smoothness in find_all(model, Smoothness):
         problem = replace(problem, penalty=smoothness.penalty(model), strength=smoothness.strength)
+        if smoothness.sampled:
+            # The joint peak lies at infinite strength, and says nothing. Fit at the `ref`.
+            (wiggle,) = input_values(model, [WIGGLE], parameters.start)
+            own = drivers(model, [WIGGLE])
+            terms = [term for term in terms if not set(term.indices) <= set(own)]
+            held = [priors.holding(parameters, i) for i in own]
+            problem = replace(problem, strength=smoothness.strength_at(wiggle), priors=terms + held)
     return problem
 
 

@@ -1,6 +1,8 @@
 """The `Smoothness` component."""
 
+import copy
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from cobaya.likelihood import Likelihood
@@ -11,11 +13,21 @@ from cobaya_pps import checks
 from cobaya_pps.components.base import Component, logged
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.spectrum_theory import spectrum_theory
-from cobaya_pps.inference.strength import DISCREPANCY
+from cobaya_pps.inference.strength import RULES
+from cobaya_pps.spectrum.base import TYPICAL_POWER
 from cobaya_pps.spectrum.penalty import Penalty
 
 SAMPLED = "sampled"
-ROUGHNESS = "pps_roughness"
+ROUGHNESS, WIGGLE, LN_STRENGTH = "pps_roughness", "pps_wiggle", "pps_ln_strength"
+_HYPERPRIOR = {
+    WIGGLE: {
+        "prior": {"dist": "expon", "scale": 0.5},
+        "ref": 0.2,
+        "proposal": 0.05,
+        "latex": r"\sigma_\mathcal{P}",
+    },
+    LN_STRENGTH: {"derived": True, "latex": r"\ln\lambda"},
+}
 
 
 class Smoothness(Component, Likelihood):
@@ -26,21 +38,32 @@ class Smoothness(Component, Likelihood):
 
     order: int
     variable: str
-    strength: float
+    strength: Any
 
     @classmethod
     def get_bibtex(cls) -> str:
         return "\n".join(cls.get_text_file_content(f"{x}.bibtex") for x in ("sealfon", "tocchini"))
 
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        if (input_options or {}).get("strength") != SAMPLED:
+            return defaults
+        return {**defaults, "params": {**defaults["params"], **copy.deepcopy(_HYPERPRIOR)}}
+
     def set_up(self) -> None:
         checks.integer("order", self.order, 1, 2)
         checks.choice("variable", self.variable, ("lnk", "k"))
-        if self.strength in (None, DISCREPANCY):
+        self.sampled = self.strength == SAMPLED
+        self._penalty: Penalty | None = None
+        if self.strength is None or self.strength in RULES:
             raise ValueError(
-                "`strength` is needed as a number, or 0 to record the roughness only. "
-                "Only `cobaya-pps deconvolve` can choose it."
+                f"`strength` is needed: a number, 0 to record the roughness only, or `{SAMPLED}`. "
+                "Only `cobaya-pps deconvolve` can choose it by a rule."
             )
-        checks.number("strength", self.strength, at_least=0)
+        if not self.sampled:
+            checks.number("strength", self.strength, at_least=0)
 
     def get_requirements(self) -> dict[str, None]:
         return {"pps_values": None}
@@ -52,19 +75,38 @@ class Smoothness(Component, Likelihood):
             raise ValueError(
                 f"`{theory.get_name()}` has no nodes to smooth. Remove `{self.get_name()}`."
             )
-        return theory.nodes.penalty(self.order, self.variable)
+        if self._penalty is None:
+            self._penalty = theory.nodes.penalty(self.order, self.variable)
+            if self.sampled:
+                step = theory.nodes.scale.step(TYPICAL_POWER, 1)
+                self._unit_strength = self._penalty.prior_variance / step**2
+        return self._penalty
+
+    def strength_at(self, wiggle: float) -> float:
+        """The sampled strength under which P departs by the fraction `wiggle` from smoothness."""
+        return self._unit_strength / wiggle**2
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
         with logged(self):
-            self._penalty = self.penalty(provider.model)
-        self._own, self._values = slice(self._penalty.size), provider.get_pps_values
+            penalty = self.penalty(provider.model)
+        self._own, self._values = slice(penalty.size), provider.get_pps_values
+        self._roughness, self._rank = penalty.roughness, penalty.rank
         # `post` keeps the chain's own column, and hands it over as an input.
         self._is_stored = ROUGHNESS in provider.model.input_params
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        roughness = float(self._penalty.roughness(self._values()[self._own]))
-        state["logp"], state["derived"] = -self.strength * roughness, {ROUGHNESS: roughness}
+        roughness = float(self._roughness(self._values()[self._own]))
+        state["derived"] = {ROUGHNESS: roughness}
+        if not self.sampled:
+            state["logp"] = -self.strength * roughness
+        elif (wiggle := params[WIGGLE]) > 0:
+            strength = self.strength_at(wiggle)
+            state["derived"][LN_STRENGTH] = math.log(strength)
+            # The first term is the prior's normalisation, (rank / 2) ln strength.
+            state["logp"] = -self._rank * math.log(wiggle) - strength * roughness
+        else:
+            state["logp"], state["derived"][LN_STRENGTH] = -math.inf, math.inf
         if self._is_stored:
             stored = self.provider.get_param(ROUGHNESS)
             if not math.isclose(stored, roughness, rel_tol=0.01, abs_tol=1e-6):

@@ -3,10 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from cobaya.component import ComponentNotInstalledError
 from cobaya.log import get_logger
 
+from cobaya_pps import checks
+from cobaya_pps.arrays import TT, Array
 from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.true_sky import true_sky
 from cobaya_pps.likelihoods import wmap_download, wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.wmap import load_wmap1
@@ -33,6 +37,9 @@ class WMAP1(CmbComponent):
     """
 
     path: str | None
+    mock: Any
+    replace_tt: Any
+    exact_lmax: int
     tt_off_diagonal: bool
     te_off_diagonal: bool
 
@@ -48,9 +55,11 @@ class WMAP1(CmbComponent):
         return Path(self.get_path(self.packages_path))
 
     def load(self) -> CmbLikelihood:
-        self.simulated = wmap_files.is_mock(self.folder())
+        self.simulated, self.truth = wmap_files.is_mock(self.folder()), None
+        options = {name: getattr(self, name) for name in _OPTIONS}
         try:
-            return load_wmap1(self.folder(), **{name: getattr(self, name) for name in _OPTIONS})
+            data = load_wmap1(self.folder(), **options)
+            return data if self.mock is None else data.replaced(self._draw(options))
         except (FileNotFoundError, NotADirectoryError) as error:
             remedy = _REMEDY
             if (name := Path(error.filename).name).endswith("_offdiag.dat"):
@@ -58,6 +67,23 @@ class WMAP1(CmbComponent):
             raise ComponentNotInstalledError(
                 self.log, "%s is missing. %s", error.filename, remedy
             ) from error
+
+    def _draw(self, options: dict[str, Any]) -> Array:
+        """A mock sky, laid out like ``dl``. It does not depend on the multipoles in use."""
+        if self.replace_tt:
+            raise ValueError("`replace_tt` has no real data to replace in a `mock`.")
+        defaults = {"spectrum": None, "cosmology": None, "seed": 0}
+        mock = checks.settings("mock", defaults, self.mock)
+        rng = np.random.default_rng(checks.integer("mock.seed", mock["seed"], 0))
+        whole = load_wmap1(self.folder(), **{k: v for k, v in options.items() if k in _OPTIONS[:3]})
+        self.truth, dl = true_sky(mock["spectrum"], mock["cosmology"], whole.lmax, self.lensed)
+        self.simulated, values = True, np.full_like(dl, np.nan)
+        for one in whole.mocks(dl, rng, 1).measurements(dl):
+            values[one.spectrum, one.ell] = one.data[0]
+        if (values[TT, 2 : self.exact_lmax + 1] <= 0).any():
+            raise ValueError("`exact_lmax` reaches a multipole whose mock TT is not positive.")
+        self.mpi_info("These data are SIMULATED (seed %d).", mock["seed"])
+        return values
 
     @classmethod
     def get_path(cls, path: str) -> str:

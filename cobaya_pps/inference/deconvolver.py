@@ -79,7 +79,7 @@ class Deconvolver:
             elif fit.modes.dof(value) < fit.modes.n_free + 0.01:
                 notes.append(
                     f"By `{strength}` the data ask for no feature, so this is the smoothest "
-                    "spectrum, and its errors allow for none. Give a strength to see what they hide."
+                    "spectrum, and its errors allow for none. Give a strength to see more."
                 )
         else:
             if (value := float(strength)) == 0 and fit.modes.rank < len(self.k):
@@ -112,7 +112,11 @@ class Deconvolver:
 
     def about(self, y: Array, sky: CmbLikelihood | None = None) -> BatchFit:
         """The fit with its modes, and so its errors, taken at `y`."""
-        return BatchFit(replace(self._problem, likelihood=sky or self.likelihood), y)
+        return BatchFit(self.problem_of(sky or self.likelihood), y)
+
+    def problem_of(self, sky: CmbLikelihood) -> Problem:
+        """The problem, without a strength, for another sky."""
+        return replace(self._problem, likelihood=sky)
 
     def power(self, y: Array) -> tuple[Array, Array]:
         """P at the nodes, and its derivative by each node's parameter."""

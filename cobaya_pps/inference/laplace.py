@@ -17,7 +17,7 @@ class Laplace:
         self.problem, self.x = problem, x
         self._curvature, parameters = problem.derivatives(x)[1], problem.parameters
         gaps = np.minimum(x - parameters.lower, parameters.upper - x) / parameters.spread
-        self._held = gaps < 1e-6
+        self.held = gaps < 1e-6
 
     @cached_property
     def dof(self) -> float:
@@ -30,7 +30,7 @@ class Laplace:
         return len(self.x) - float(np.sum(inverse * (inverse @ self._curvature.penalty)))
 
     def leave_one_out(self) -> tuple[Array, Array]:
-        """Indexed by l: each multipole's chi-squared under a fit without it, and its leverage.
+        """Indexed by l: how a multipole's chi-squared grows in a fit without it; its leverage.
 
         Leaving a multipole out is giving its data free parameters of their own, so this holds for
         correlated data too. It is one Newton step from the fit, exact for a linear Gaussian model.
@@ -53,7 +53,7 @@ class Laplace:
         leverages, turn = np.linalg.eigh(axes.mT @ hats @ axes)
         pulls = (likelihood.gradient(dl).T[:, None, :] @ axes @ turn)[:, 0] / 2
         growth = np.maximum(1 - leverages, 1e-6) ** -2 - 1
-        return likelihood.conditionals(dl) + np.vecdot(pulls**2, growth), leverages[:, -1]
+        return np.vecdot(pulls**2, growth), leverages[:, -1]
 
     def ln_evidence(self, widths: Array) -> float:
         """ln of the likelihood's integral over the prior, given the `widths` of the flat priors.
@@ -80,7 +80,7 @@ class Laplace:
     @cached_property
     def _influence(self) -> Array:
         """A matrix whose product with its transpose maps the whitened data to their fit."""
-        root = self._root(1e12 * self._held)
+        root = self._root(1e12 * self.held)
         return np.ascontiguousarray(solve_triangular(root, self._curvature.data.T, lower=True).T)
 
     @cached_property

@@ -106,10 +106,14 @@ class Problem:
         total = sum(prior.chi2(x) for prior in self.priors)
         if self.likelihood is not None:
             total += float(self.likelihood.chi2(dl))
-        if self.penalty is not None:
-            y = self.parameters.split(x)[0][: self.penalty.size]
-            total += 2 * self.strength * float(self.penalty.roughness(y))
-        return total
+        return total + 2 * self.penalty_at(x)
+
+    def penalty_at(self, x: Array) -> float:
+        """The strength times the roughness."""
+        if self.penalty is None:
+            return 0.0
+        y = self.parameters.split(x)[0][: self.penalty.size]
+        return self.strength * float(self.penalty.roughness(y))
 
     def noise(self, x: Array) -> float:
         """The change in `objective` near `x` that may be numerical noise."""

@@ -238,7 +238,7 @@ class Deconvolution(Estimate):
     measurements
         The data, with their errors under the first null.
     truth
-        The true P of a `Simulated` sky.
+        The true P of a mock sky, if it is known.
     inputs, version
         The input as YAML text, with the options as they were used, and the package's version.
     """

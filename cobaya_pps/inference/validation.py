@@ -20,8 +20,7 @@ METHODS = (EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, GCV, EVIDENCE)
 Fitter = Callable[[Sequence[CmbLikelihood], float, Array], Fits]
 """From likelihoods, a strength, and one start or one for each, to their fits."""
 
-# One Newton step is not enough for a multipole that has this much say in its own fit.
-_HIGH_LEVERAGE, _MOST_REFITS = 0.08, 64
+_MOST_REFITS = 32
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,7 @@ class Validator:
             terms = self._data.conditionals(self._spectra(whole.y[0]))
             return Score(factor * float(whole.chi2[0]), peak.dof, factor * terms)
         if self._method == LEAVE_ONE_OUT:
-            terms, leverages = peak.leave_one_out()
-            highest = np.argsort(-leverages)[:_MOST_REFITS]
-            folds = [(ell,) for ell in highest[leverages[highest] > _HIGH_LEVERAGE].tolist()]
+            terms, folds = self._one_step(peak)
         else:
             terms, folds = np.zeros(self._spectra(whole.y[0]).shape[-1]), self._folds
         held_out = self.hold_out(folds, strength, terms)
@@ -107,6 +104,18 @@ class Validator:
             total += whole - rest.chi2(dl)
             terms[list(fold)] = self._data.conditionals(dl)[list(fold)]
         return float(total)
+
+    def _one_step(self, peak: Laplace) -> tuple[Array, list[tuple[int, ...]]]:
+        """Each multipole left out by one Newton step, and those for which that is not enough."""
+        growth, leverages = peak.leave_one_out()
+        doubt, limit = growth * leverages, 1.0
+        # On its bounds a large fit is a hundred times slower, so only the worst cases are repeated.
+        if len(peak.x) <= 200 or not peak.held.any():
+            limit, highest = 0.1, np.argsort(leverages)[-2:]
+            doubt[highest[leverages[highest] > 0.02]] = np.inf
+        worst = np.argsort(-doubt)[:_MOST_REFITS]
+        terms = self._data.conditionals(self._spectra(peak.x)) + growth
+        return terms, [(ell,) for ell in worst[doubt[worst] > limit].tolist()]
 
     def _spectra(self, x: Array) -> Array:
         dl = self._problem.spectra(x)

@@ -13,8 +13,7 @@ from cobaya_pps.components.chain import Chain
 from cobaya_pps.components.cmb import CmbComponent, foreign_spectra, has_mock_data
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.sampled import input_values
-from cobaya_pps.components.simulated import Simulated
-from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.smoothness import LN_STRENGTH, Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.chains import systematic_picks
 from cobaya_pps.likelihoods.base import Measurement
@@ -42,7 +41,7 @@ class Reconstruction:
     node_k, node_power
         The knots or bins, and the band of P there. A template has none.
     truth
-        The true P, index and slope of a `Simulated` sky, or else None.
+        The true P, index and slope of a mock sky, if they are known.
     fits
         Each measured spectrum, with the ``dl`` of the chain's most probable sample.
     """
@@ -81,17 +80,17 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
         curves = _curves(lambda at: spectrum.at(at)(samples), ln_k)
         power, index, slope = (np.quantile(curve, LEVELS, axis=0) for curve in curves)
         unseen = _signal_to_noise(model, fits, ln_k) < _LEAST_SIGNAL_TO_NOISE
-        skies = find_all(model, Simulated)
+        truths = [sky.truth for sky in find_all(model, CmbComponent) if sky.truth]
         return Reconstruction(
             name=chain.name,
             k=np.exp(ln_k),
             power=power,
             index=index,
             slope=slope,
-            prior_dominated=unseen | (_prior_share(model, samples, ln_k) > 0.5),
+            prior_dominated=unseen | (_prior_share(model, chain, samples, ln_k) > 0.5),
             node_k=node_k,
             node_power=np.quantile(spectrum.power(samples, node_k), LEVELS, axis=0),
-            truth=np.array(_curves(skies[0].truth, ln_k)) if skies else None,
+            truth=np.array(_curves(truths[0], ln_k)) if truths else None,
             fits=fits,
             simulated=has_mock_data(model),
         )
@@ -133,7 +132,7 @@ def _signal_to_noise(model: Model, fits: list[tuple[Measurement, Array]], ln_k: 
     return np.sqrt(total)
 
 
-def _prior_share(model: Model, samples: Array, ln_k: Array) -> Array:
+def _prior_share(model: Model, chain: Chain, samples: Array, ln_k: Array) -> Array:
     """The part of the posterior variance at each of `ln_k` that is owed to the prior.
 
     With covariance C and prior precision Q, the Gaussian identity C = C F C + C Q C splits the
@@ -146,7 +145,10 @@ def _prior_share(model: Model, samples: Array, ln_k: Array) -> Array:
     variances = dict(zip(model.prior.params, (pdf.var() for pdf in model.prior.pdf), strict=True))
     precision = np.diag([1 / variances.get(name, np.inf) for name in names])
     for smoothness in find_all(model, Smoothness):
-        precision = precision + 2 * smoothness.strength * smoothness.penalty(model).matrix
+        strength = smoothness.strength
+        if smoothness.sampled:  # The one whose prior has the chain's mean variance.
+            strength = 1 / np.average(np.exp(-chain[LN_STRENGTH]), weights=chain.weights)
+        precision = precision + 2 * strength * smoothness.penalty(model).matrix
     curve = theory.nodes.curve.matrix(ln_k)
     along = curve @ np.atleast_2d(np.cov(samples[:, : len(names)].T))
     variance = np.sum(along * dense(curve), axis=1)
