@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks reproduce
 
 demo: $(VENV)/.installed-base
 	$(BIN)/cobaya-run input_yaml/quickstart.yaml --output demo/quickstart --force
@@ -20,8 +20,12 @@ lint: $(VENV)/.installed-dev
 benchmarks: $(VENV)/.installed-dev
 	$(BIN)/python benchmarks/steps.py
 	$(BIN)/python benchmarks/deconvolution.py
+	$(BIN)/python benchmarks/smoothing.py
+	$(BIN)/python benchmarks/criteria.py
 	$(BIN)/python benchmarks/chain.py
 	$(BIN)/python benchmarks/examples.py
+
+include reproduce.mk
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,7 @@
 """Each shipped `FastCl` file from an empty cache: its chain, its report and its verification."""
 
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -35,7 +36,7 @@ def measure(path: Path, scratch: Path) -> None:
 
 def main() -> None:
     paths = [Path(name) for name in sys.argv[1:]] or sorted(
-        set(INPUTS.glob("*.yaml")) - set(INPUTS.glob("*_deconvolution.yaml"))
+        path for path in INPUTS.glob("*.yaml") if not re.search("mock_|_cv|_deconv", path.name)
     )
     with tempfile.TemporaryDirectory() as scratch:
         for path in paths:

@@ -13,4 +13,7 @@ likelihood:
 params: !defaults common/cosmology
 sampler:
   cobaya_pps.MCMC: {min_ess: 1000}
+cv:  # For `cobaya-pps cv`
+  method: even_odd
+  strengths: [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 100]
 output: chains/wmap1_spline5

@@ -8,13 +8,27 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from cobaya_pps import __version__
-from cobaya_pps.cli import deconvolve, fit, init, overlay, report, simulate, verify
+from cobaya_pps.cli import (
+    compare,
+    cv,
+    deconvolve,
+    fit,
+    init,
+    overlay,
+    report,
+    reweight,
+    simulate,
+    verify,
+)
 
 _COMMANDS = {
     "init": init,
     "fit": fit,
     "report": report,
     "verify": verify,
+    "cv": cv,
+    "reweight": reweight,
+    "compare": compare,
     "deconvolve": deconvolve,
     "overlay": overlay,
     "simulate": simulate,

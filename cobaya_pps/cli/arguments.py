@@ -29,3 +29,13 @@ def add_mocks(parser: ArgumentParser, meaning: str) -> None:
     """How many skies to draw, and from which seed."""
     parser.add_argument("-n", "--mocks", type=int, help=f"{meaning} (default: as in the file)")
     parser.add_argument("--seed", type=int, help="of the random numbers (default: as in the file)")
+
+
+def add_cosmology(parser: ArgumentParser) -> None:
+    """Values at which to hold parameters."""
+    parser.add_argument(
+        "--cosmology",
+        metavar="YAML",
+        default="",
+        help="values in place of entries of `params`, such as '{tau: 0.1}'",
+    )

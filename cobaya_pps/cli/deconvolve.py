@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from cobaya_pps.cli.arguments import Outcome, add_mocks, add_paths
+from cobaya_pps.cli.arguments import Outcome, add_cosmology, add_mocks, add_paths
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -10,13 +10,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--strength",
         type=_number_or_rule,
-        help="a number, or `discrepancy` for S = N (default: that of Smoothness)",
+        help="a number, evidence, gcv or discrepancy (default: that of Smoothness, or evidence)",
     )
     add_mocks(parser, "mocks of each null and injection, or 0 for none")
+    add_cosmology(parser)
     add_paths(parser, "the file's `output`")
 
 
 def run(args: Namespace) -> Outcome:
+    from cobaya.yaml import yaml_load
+
     from cobaya_pps.components import inputs
     from cobaya_pps.report.deconvolution import deconvolve
     from cobaya_pps.report.deconvolution_text import as_text
@@ -31,6 +34,7 @@ def run(args: Namespace) -> Outcome:
         strength=args.strength,
         mocks=args.mocks,
         seed=args.seed,
+        cosmology=yaml_load(args.cosmology),
     )
     written = f"Wrote deconvolve.* under {output}" if output else "Wrote nothing: give --output."
     return result.summary(), f"{as_text(result)}\n\n{written}"

@@ -1,8 +1,8 @@
 """The Metropolis move that a sampled strength needs.
 
-The smaller the prior's wiggle, the closer the nodes must keep to a smooth curve, so the posterior is
-a funnel that steps of one size cannot enter. This move scales the wiggle and the nodes' roughness
-together, which leaves their prior as it was.
+The smaller the prior's wiggle, the closer the nodes must keep to a smooth curve, so the posterior
+is a funnel that steps of one size cannot enter. This move scales the wiggle and the nodes'
+roughness together, which leaves their prior as it was.
 """
 
 from typing import Self

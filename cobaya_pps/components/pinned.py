@@ -40,6 +40,8 @@ class Pinned:
         All the keyword arguments of ``camb.set_params``.
     cosmology
         The parameters among them.
+    held
+        The sampled parameters' best fit, by their names in the input.
     template
         If the model's own spectrum is a template: it, and its parameters at the best fit.
     """
@@ -47,6 +49,7 @@ class Pinned:
     components: list[CmbComponent]
     args: dict[str, Any]
     cosmology: dict[str, float]
+    held: dict[str, float]
     template: tuple[Spectrum, Array] | None
     notes: list[str]
 
@@ -111,13 +114,15 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
             )
         camb, x = spectra_source(model)[0], prior_box(model).mean(axis=1)
         free = [name for name, spec in params.items() if is_sampled_param(spec)]
+        held: dict[str, float] = {}
         if free or (model.prior.d() and not nodes):
             best = fit_model(model)
             x = np.array([best.params[name] for name in best.sampled])
-            if held := [f"{name} = {best.params[name]:.5g}" for name in free]:
+            if held := {name: best.params[name] for name in free}:
+                values = ", ".join(f"{name} = {value:.5g}" for name, value in held.items())
                 notes.append(
                     f"Held at the best fit with {'a power law' if nodes else 'the template'}: "
-                    f"{', '.join(held)}. Errors and mocks leave out their uncertainty."
+                    f"{values}. The results leave out their uncertainty."
                 )
         args = camb.args(input_values(model, camb.varying, x))
         own = spectrum_theory(model)
@@ -125,6 +130,7 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
             components=components,
             args=args,
             cosmology={name: float(args[name]) for name in camb.parameters},
+            held=held,
             template=None if nodes else (own.spectrum(model), input_values(model, own.inputs, x)),
             notes=notes,
         )

@@ -7,6 +7,7 @@ from scipy import sparse, special
 from scipy.linalg import solve_triangular
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.inference.curvature import Curvature
 from cobaya_pps.inference.problem import Problem
 
 
@@ -15,7 +16,7 @@ class Laplace:
 
     def __init__(self, problem: Problem, x: Array) -> None:
         self.problem, self.x = problem, x
-        self._curvature, parameters = problem.derivatives(x)[1], problem.parameters
+        parameters = problem.parameters
         gaps = np.minimum(x - parameters.lower, parameters.upper - x) / parameters.spread
         self.held = gaps < 1e-6
 
@@ -76,6 +77,10 @@ class Laplace:
         parameters, sigma = self.problem.parameters, np.linalg.norm(self._inverse_root, axis=0)
         ends = np.array([parameters.lower - self.x, self.x - parameters.upper])
         return special.ndtr(ends / sigma).sum(axis=0)
+
+    @cached_property
+    def _curvature(self) -> Curvature:
+        return self.problem.derivatives(self.x)[1]
 
     @cached_property
     def _influence(self) -> Array:

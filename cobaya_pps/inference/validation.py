@@ -34,7 +34,6 @@ class Score:
     """
 
     value: float
-    dof: float
     terms: Array | None
 
 
@@ -72,17 +71,17 @@ class Validator:
         self._x, problem = whole.y, replace(self._problem, strength=strength)
         peak = Laplace(problem, whole.y[0])
         if self._method == EVIDENCE:
-            return Score(-2 * peak.ln_evidence(self._widths), peak.dof, None)
+            return Score(-2 * peak.ln_evidence(self._widths), None)
         if self._method == GCV:
             factor = (1 - peak.dof / self._data.size) ** -2
             terms = self._data.conditionals(self._spectra(whole.y[0]))
-            return Score(factor * float(whole.chi2[0]), peak.dof, factor * terms)
+            return Score(factor * float(whole.chi2[0]), factor * terms)
         if self._method == LEAVE_ONE_OUT:
             terms, folds = self._one_step(peak)
         else:
             terms, folds = np.zeros(self._spectra(whole.y[0]).shape[-1]), self._folds
         held_out = self.hold_out(folds, strength, terms)
-        return None if held_out is None else Score(held_out, peak.dof, terms)
+        return None if held_out is None else Score(held_out, terms)
 
     def hold_out(
         self, folds: Sequence[tuple[int, ...]], strength: float, terms: Array

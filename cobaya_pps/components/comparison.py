@@ -1,0 +1,131 @@
+"""Models compared at their best fits."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cobaya.model import Model
+
+from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
+from cobaya_pps.components.best_fit import fit_with_problem
+from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.inference.laplace import Laplace
+from cobaya_pps.parallel import blas_threads
+
+MAX_MODELS = 20
+_MOST_BEYOND_BOUNDS = 0.1
+
+
+@dataclass(frozen=True)
+class Compared:
+    """One model at its best fit.
+
+    Attributes
+    ----------
+    dof
+        `n_params`, less what a penalty takes over. It is the p of AIC = chi2 + 2p and of
+        BIC = chi2 + p ln `n_data`.
+    n_data, bic
+        None if another package's likelihood has data that cannot be counted.
+    ln_evidence
+        By Laplace's method, up to a constant that the data fix; None where `note` says why not.
+    """
+
+    name: str
+    chi2: float
+    n_params: int
+    dof: float
+    n_data: int | None
+    aic: float
+    bic: float | None
+    ln_evidence: float | None
+    note: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Several models of the same data."""
+
+    models: list[Compared]
+    simulated: bool
+
+    def summary(self) -> dict[str, Any]:
+        """The numbers, in types that JSON takes."""
+        return asdict(self)
+
+
+def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) -> Comparison:
+    """Fit each of `sources`, which must hold the same data."""
+    if not 1 <= len(sources) <= MAX_MODELS:
+        raise ValueError(f"A comparison takes 1 to {MAX_MODELS} models, not {len(sources)}.")
+    infos, rows, first = [inputs.load(source) for source in sources], [], None
+    for number, (source, info) in enumerate(zip(sources, infos, strict=True), start=1):
+        is_file = isinstance(source, str | os.PathLike) and "\n" not in str(source)
+        name = Path(str(source)).stem if is_file else f"model {number}"
+        with inputs.build_model(info, packages_path) as model:
+            if (data := _data(model)) != (first := first or data):
+                raise ValueError(
+                    f"`{name}` has other data or likelihood options than the first model, so their "
+                    "chi-squareds cannot be compared."
+                )
+            if any(part.sampled for part in find_all(model, Smoothness)):
+                raise ValueError(f"`{name}` samples its strength. Give a number, as `cv` finds.")
+            best, problem = fit_with_problem(model)
+            with blas_threads(len(best.sampled)):
+                peak = Laplace(problem, np.array([best.params[p] for p in best.sampled]))
+                rows.append(_row(name, best.chi2, model, peak))
+    return Comparison(rows, best.simulated)
+
+
+def _data(model: Model) -> tuple[list[Any], list[str]]:
+    """What two models must share: each CMB likelihood's options and data, and the other names."""
+    own = []
+    for part in find_all(model, CmbComponent):
+        model_spectra = np.ones((3, part.core.lmax + 1))
+        values = [one.data.round(4).tolist() for one in part.core.measurements(model_spectra)]
+        own.append((part.get_version()["options"], values))
+    ours = CmbComponent | Smoothness
+    return sorted(own), sorted(k for k, v in model.likelihood.items() if not isinstance(v, ours))
+
+
+def _row(name: str, chi2: float, model: Model, peak: Laplace) -> Compared:
+    problem, count = peak.problem, len(peak.x)
+    dof = peak.free_parameters() if problem.strength else float(count)
+    countable = problem.likelihood is not None and not _data(model)[1]
+    n_data = problem.likelihood.size if countable and problem.likelihood else None
+    flat = np.array([pdf.dist.name == "uniform" for pdf in model.prior.pdf])
+    widths = np.where(flat, problem.parameters.upper - problem.parameters.lower, 1)
+    obstacle = _obstacle(
+        model, peak, {n for n, f in zip(model.prior.params, flat, strict=True) if f}
+    )
+    return Compared(
+        name=name,
+        chi2=chi2,
+        n_params=count,
+        dof=dof,
+        n_data=n_data,
+        aic=chi2 + 2 * dof,
+        bic=None if n_data is None else chi2 + dof * float(np.log(n_data)),
+        ln_evidence=None if obstacle else peak.ln_evidence(widths),
+        note=f"No evidence: {obstacle}." if obstacle else "",
+    )
+
+
+def _obstacle(model: Model, peak: Laplace, flat: set[str]) -> str | None:
+    """Why Laplace's method does not hold, if it does not."""
+    parameters, beyond = peak.problem.parameters, peak.beyond_bounds()
+    if model.prior.external:
+        return "the `prior` block is not normalised"
+    if len(parameters.scanned):
+        return f"the posterior has many peaks in `{parameters.names[parameters.scanned[0]]}`"
+    if peak.problem.strength and not flat >= set(spectrum_theory(model).own_inputs):
+        return "the penalty is normalised only for nodes that all have flat priors"
+    if beyond.max() > _MOST_BEYOND_BOUNDS:
+        return f"the bounds of `{parameters.names[int(beyond.argmax())]}` cut into its posterior"
+    return None

@@ -1,0 +1,129 @@
+"""From an input file to the scores of its strengths."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from cobaya_pps import checks
+from cobaya_pps.arrays import Array
+from cobaya_pps.components import inputs
+from cobaya_pps.components.best_fit import problem_of
+from cobaya_pps.components.half_chains import chain_scores
+from cobaya_pps.components.node_model import AtCosmology, NodeModel
+from cobaya_pps.components.pinned import fixed_params
+from cobaya_pps.inference.curve import CrossValidation
+from cobaya_pps.inference.strength import EVIDENCE
+from cobaya_pps.inference.validation import (
+    LEAVE_ONE_OUT,
+    METHODS,
+    Score,
+    Validator,
+    default_strengths,
+    one_by_one,
+)
+from cobaya_pps.parallel import blas_threads
+
+CHAINS = "chains"
+MAX_STRENGTHS, MAX_FOLDS = 200, 50
+_DEFAULTS: dict[str, Any] = {
+    "method": LEAVE_ONE_OUT,
+    "strengths": None,
+    "folds": 10,
+    "cosmology": {},
+    "refit_cosmology": False,
+    "positive": None,
+}
+
+
+class Scan:
+    """The ``cv`` block of `info` with `changes`, checked before any work."""
+
+    def __init__(self, info: inputs.Info, changes: Mapping[str, Any]) -> None:
+        block = checks.settings("cv", _DEFAULTS, info.get("cv"), changes)
+        self.method = checks.choice("method", block["method"], (*METHODS, CHAINS))
+        self._folds = checks.integer("folds", block["folds"], 2, MAX_FOLDS)
+        self._refit = checks.flag("refit_cosmology", block["refit_cosmology"])
+        sampled = self._refit or self.method == CHAINS
+        positive = block["positive"]
+        if positive is None:  # Follow the fit for which the strength is wanted.
+            positive = sampled or "deconvolve" not in info
+        if not checks.flag("positive", positive) and sampled:
+            raise ValueError("`positive: false` needs direct fits at a fixed cosmology.")
+        params = fixed_params(info, checks.mapping("cosmology", block["cosmology"]))
+        self._model = NodeModel({**info, "params": params}, signed=not positive)
+        self._strengths: Array | None = None
+        if block["strengths"] is not None:
+            listed = checks.sequence("strengths", block["strengths"])
+            values = np.unique([checks.number("strengths", x, at_least=0) for x in listed])
+            if not 3 <= len(values) <= MAX_STRENGTHS:
+                raise ValueError(f"`strengths` needs 3 to {MAX_STRENGTHS} different values.")
+            self._strengths = values[::-1]
+
+    def run(
+        self, chains: str | Path | None, packages_path: str | None, force: bool
+    ) -> CrossValidation:
+        """Score each strength. Any chains go under the prefix `chains`."""
+        with blas_threads(self._model.penalty.size):
+            setting = AtCosmology(self._model, {}, packages_path=packages_path)
+            fit, pinned = setting.deconvolver.reference, setting.pinned
+            strengths = self._strengths
+            if strengths is None:
+                strengths = default_strengths(fit, setting.likelihood)
+            notes = [] if self._refit else list(pinned.notes)
+            if strengths[-1] == 0 and (self.method == EVIDENCE or fit.modes.rank < len(fit.y)):
+                strengths = strengths[:-1]
+                if self._strengths is not None:
+                    notes.append("Strength 0 is left out: its prior or its fit is not defined.")
+            if self.method == CHAINS:
+                held = {} if self._refit else pinned.held
+                found = chain_scores(self._model, held, strengths, chains, packages_path, force)
+                scores, errors, reason = *found, "the chains cannot be reweighted that far"
+            else:
+                scores, errors = self._direct(setting, strengths, packages_path)
+                reason = "a fit did not converge, or left no valid model"
+        if (kept := np.isfinite(scores)).sum() < 2:
+            raise ValueError(f"Fewer than two strengths could be scored: {reason}.")
+        if not kept.all():
+            listed = ", ".join(f"{strength:.2g}" for strength in strengths[~kept][::-1])
+            notes.append(f"Left out, as {reason}: {listed}.")
+        order = np.flatnonzero(kept)[::-1]
+        return CrossValidation(
+            method=self.method,
+            strengths=strengths[order],
+            scores=scores[order],
+            errors=None if self.method == EVIDENCE else errors[order],
+            noise=float(errors[order].mean()) if self.method == CHAINS else 0.02,
+            dof=np.array([fit.modes.dof(strength) for strength in strengths[order]]),
+            simulated=any(part.simulated for part in pinned.components),
+            notes=notes,
+        )
+
+    def _direct(
+        self, setting: AtCosmology, strengths: Array, packages_path: str | None
+    ) -> tuple[Array, Array]:
+        if not self._refit:
+            fit, widths = setting.deconvolver.reference, np.diff(self._model.bounds)[:, 0]
+            validator = Validator(fit.problem, fit.each, self.method, widths, self._folds)
+            return _tabulate(validator, strengths, setting.likelihood.ell)
+        with inputs.build_model(self._model.with_strength(0), packages_path, quiet=True) as model:
+            problem = problem_of(model)
+            widths = np.nan_to_num(np.diff(model.prior.bounds())[:, 0], posinf=1)
+            validator = Validator(problem, one_by_one(problem), self.method, widths, self._folds)
+            return _tabulate(validator, strengths, setting.likelihood.ell)
+
+
+def _tabulate(validator: Validator, strengths: Array, ell: Array) -> tuple[Array, Array]:
+    """Scores and their errors; NaN where there is none."""
+    failed = Score(np.nan, None)
+    bar = tqdm(strengths, "Strengths", delay=1, mininterval=1)
+    found = [validator(float(strength)) or failed for strength in bar]
+    scores = np.array([one.value for one in found])
+    best = found[int(np.argmin(np.nan_to_num(scores, nan=np.inf)))].terms
+    errors = [
+        np.nan if best is None or one.terms is None else np.std((one.terms - best)[ell])
+        for one in found
+    ]
+    return scores, np.sqrt(len(ell)) * np.array(errors)

@@ -1,0 +1,129 @@
+"""A stored chain at another strength."""
+
+import copy
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cobaya.conventions import OutPar, get_chi2_name
+from cobaya.output import OutputReadOnly
+from cobaya.yaml import yaml_dump
+
+from cobaya_pps import checks, files
+from cobaya_pps.components import inputs
+from cobaya_pps.components.chain import Chain, load_chain
+from cobaya_pps.components.smoothness import ROUGHNESS, SAMPLED, Smoothness
+from cobaya_pps.inference.reweighting import factors, supported
+
+
+@dataclass(frozen=True)
+class Reweighted:
+    """A chain written under `root`.
+
+    Attributes
+    ----------
+    ess, original_ess
+        The fewest effective samples of any parameter, after and before.
+    supported
+        The lowest and highest strength to which the original can be moved.
+    """
+
+    root: str
+    strength: float
+    original_strength: float
+    ess: float
+    original_ess: float
+    supported: tuple[float, float]
+
+    def summary(self) -> dict[str, Any]:
+        """The numbers, in types that JSON takes."""
+        return asdict(self)
+
+
+def reweight(
+    root: str | Path,
+    strength: float,
+    *,
+    output: str | Path | None = None,
+    burn_in: float | None = None,
+    force: bool = False,
+) -> Reweighted:
+    """Write the chain `root`, without its burn-in, as it would be at `strength`.
+
+    Parameters
+    ----------
+    root, burn_in
+        As for `load_chain`.
+    output
+        The new chain's prefix; by default ``ROOT_strength0.2`` or the like.
+    force
+        Replace a chain that is there.
+
+    Raises
+    ------
+    ValueError
+        If the weights would collapse. The message gives the strengths that the chain supports.
+    """
+    strength = checks.number("strength", strength, at_least=0)
+    chain = load_chain(root, burn_in)
+    name, old = strength_of(chain)
+    before, (low, high) = supported_strengths(chain)
+    if not low <= strength <= high:
+        raise ValueError(
+            f"At strength {strength:g} the weights of {chain.root} collapse. Run at {old:g}, it "
+            f"supports {low:.2g} to {high:.2g}. Run a new chain nearer the strength you want."
+        )
+    prefix = str(output or f"{chain.root}_strength{strength:g}")
+    described = files.output_path(prefix, "updated.yaml")
+    if described.resolve() == files.output_path(chain.root, "updated.yaml").resolve():
+        raise ValueError("`output` is the chain itself. Give another prefix.")
+    pattern = OutputReadOnly(prefix=prefix).collection_regexp()
+    earlier = [path for path in described.parent.glob("*") if pattern.fullmatch(path.name)]
+    files.refuse_overwrite([described, *earlier], force)
+
+    change, first = strength - old, 0
+    weights = chain.weights * factors(chain[ROUGHNESS], change)
+    weights *= chain.weights.sum() / weights.sum()
+    for path in earlier:
+        path.unlink()
+    for number, collection in enumerate(chain.collections, start=1):
+        table = collection.data.copy()
+        table[OutPar.weight], first = weights[first : first + len(table)], first + len(table)
+        table[OutPar.minuslogpost] += change * table[ROUGHNESS]
+        for column in (OutPar.chi2, get_chi2_name(name)):
+            table[column] += 2 * change * table[ROUGHNESS]
+        kept = table[table[OutPar.weight] > 1e-30].to_numpy(float)
+        with files.replacing(files.output_path(prefix, f"{number}.txt")) as scratch:
+            np.savetxt(scratch, kept, "%.12g", header=" ".join(table.columns))
+    files.write_text(described, yaml_dump(_describe(chain, name, strength, prefix)))
+    after = min(load_chain(prefix, 0).effective_samples().values())
+    return Reweighted(prefix, strength, old, after, before, (low, high))
+
+
+def strength_of(chain: Chain) -> tuple[str, float]:
+    """The name of the chain's `Smoothness`, and its strength."""
+    for name, block in inputs.blocks(chain.info, "likelihood", Smoothness).items():
+        if block["strength"] == SAMPLED:
+            raise ValueError(f"{chain.root} samples its strength, so it has none to move from.")
+        return name, float(block["strength"])
+    raise ValueError(
+        f"{chain.root} has no `Smoothness`, so it stored no roughness. `strength: 0` would."
+    )
+
+
+def supported_strengths(chain: Chain) -> tuple[float, tuple[float, float]]:
+    """The chain's effective samples, and the range of strengths to which it can be moved."""
+    ess = min(chain.effective_samples().values())
+    low, high = supported(chain[ROUGHNESS], chain.weights, strength_of(chain)[1], ess)
+    return ess, (float(low), float(high))
+
+
+def _describe(chain: Chain, name: str, strength: float, prefix: str) -> inputs.Info:
+    info = copy.deepcopy(chain.info)
+    info["likelihood"][name] |= {"strength": strength, "version": None}
+    for options in (info.get("sampler") or {}).values():
+        if options and "temperature" in options:
+            options["temperature"] = 1
+    # As after Cobaya's own `post`, a skip tells readers that the burn-in is gone.
+    return info | {"output": Path(prefix).name, "post": {"skip": 1}}

@@ -1,0 +1,89 @@
+"""Cross-validation as users call it, with its figure."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cobaya_pps import files
+from cobaya_pps.components import inputs
+from cobaya_pps.components.cross_validation import CHAINS, Scan
+from cobaya_pps.components.half_chains import HALVES
+from cobaya_pps.inference.curve import CrossValidation
+from cobaya_pps.inference.strength import EVIDENCE
+from cobaya_pps.report.style import COLOURS, FORMATS, save_figure
+
+
+def cross_validate(
+    source: inputs.Source,
+    *,
+    output: str | Path | None = None,
+    packages_path: str | None = None,
+    force: bool = False,
+    **options: Any,
+) -> CrossValidation:
+    """Score a range of strengths for a spline or bins, and find the best.
+
+    Parameters
+    ----------
+    source
+        A Cobaya input: a dictionary or a YAML file.
+    output
+        If given, write ``OUTPUT.cv.json`` and the figure ``OUTPUT.cv.*``, and keep any chains.
+    force
+        Replace those files.
+    options
+        Entries to use in place of those in the input's ``cv`` block, such as ``method``.
+    """
+    scan = Scan(inputs.load(source), options)
+    if output is None:
+        return scan.run(None, packages_path, force)
+    names = [f"cv.{kind}" for kind in ("json", *FORMATS)]
+    names += [f"cv-{half}.updated.yaml" for half in HALVES if scan.method == CHAINS]
+    files.refuse_overwrite([files.output_path(output, name) for name in names], force)
+    result = scan.run(output, packages_path, force)
+    summary = json.dumps(result.summary(), indent=2) + "\n"
+    files.write_text(files.output_path(output, "cv.json"), summary)
+    save_figure(partial(plot_scores, result), files.output_path(output, "cv"), result.simulated)
+    return result
+
+
+def as_text(result: CrossValidation) -> str:
+    """The verdict, then a row for each strength."""
+    data = "SIMULATED data" if result.simulated else "the data"
+    lines = [f"By {result.method}, {data} prefer {result.verdict()}", *result.notes, ""]
+    lines.append(f"{'strength':>10}{'dof':>8}{'score':>11}{'error':>8}")
+    errors = (
+        [""] * len(result.dof) if result.errors is None else map("{:.2f}".format, result.errors)
+    )
+    for row in zip(result.strengths, result.dof, result.scores, errors, strict=True):
+        lines.append("{:10.3g}{:8.2f}{:11.2f}{:>8}".format(*row))
+    return "\n".join(lines)
+
+
+def plot_scores(result: CrossValidation) -> Figure:
+    """Each score above the lowest, with its error, over the degrees of freedom."""
+    figure = Figure(figsize=(6.5, 4.8), layout="constrained")
+    upper, lower = figure.subplots(2, sharex=True, height_ratios=[2.4, 1])
+    least, excess = (
+        result.strengths[result.strengths > 0].min(),
+        result.scores - result.scores.min(),
+    )
+    # A strength of zero stands one decade left of the rest.
+    places = np.maximum(result.strengths, least / 10)
+    style: dict[str, Any] = {"marker": "o", "ms": 3, "color": COLOURS[0]}
+    upper.errorbar(places, excess, result.errors, lw=1.2, elinewidth=0.6, **style)
+    lower.semilogx(places, result.dof, lw=1.2, **style)
+    if result.strengths[0] == 0:
+        upper.annotate(r"$\lambda = 0$", (places[0], excess[0]), (4, 5), textcoords="offset points")
+    low, high = np.maximum(result.interval, places[0])
+    upper.axvspan(low, high, color=COLOURS[1], alpha=0.15, lw=0, label=result.verdict())
+    upper.axhline(0, color="0.5", lw=0.5)
+    name = r"$-2\ln$ evidence" if result.method == EVIDENCE else rf"$\chi^2$ by {result.method}"
+    upper.set_ylabel(name.replace("_", "-") + ", less the lowest")
+    upper.legend()
+    lower.set(xlabel=r"strength $\lambda$", ylabel="degrees of freedom")
+    return figure
