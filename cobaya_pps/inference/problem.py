@@ -125,11 +125,10 @@ class Problem:
         gradient, data = self.whitened_jacobian(x)
         smoothing, of_priors = sparse.csr_array((len(x), len(x))), None
         if self.penalty is not None:
-            size = self.penalty.size
-            operator = self.penalty.operator @ self.parameters.split_jacobian(x)[0][:size]
-            roughness = self.penalty.operator @ self.parameters.split(x)[0][:size]
-            gradient += 4 * self.strength * (operator.T @ roughness)
-            smoothing = 2 * self.strength * (operator.T @ operator)
+            size, operator = self.penalty.size, self.penalty.operator
+            y_by_x, y = self.parameters.split_jacobian(x)[0][:size], self.parameters.split(x)[0]
+            gradient += 4 * self.strength * (y_by_x.T @ (operator.T @ (operator @ y[:size])))
+            smoothing = (2 * self.strength * y_by_x.T) @ self.penalty.matrix @ y_by_x
         for prior in self.priors:
             its_gradient, its_curvature = prior.derivatives(x)
             gradient += its_gradient

@@ -148,7 +148,7 @@ def _prior_share(model: Model, chain: Chain, samples: Array, ln_k: Array) -> Arr
         strength = smoothness.strength
         if smoothness.sampled:  # The one whose prior has the chain's mean variance.
             strength = 1 / np.average(np.exp(-chain[LN_STRENGTH]), weights=chain.weights)
-        precision = precision + 2 * strength * smoothness.penalty(model).matrix
+        precision = precision + 2 * strength * dense(smoothness.penalty(model).matrix)
     curve = theory.nodes.curve.matrix(ln_k)
     along = curve @ np.atleast_2d(np.cov(samples[:, : len(names)].T))
     variance = np.sum(along * dense(curve), axis=1)

@@ -47,9 +47,9 @@ class Penalty:
         return derivative.dot(derivative)
 
     @cached_property
-    def matrix(self) -> Array:
-        """S = L'L, so that F = y'Sy."""
-        return dense(self.operator.T @ self.operator)
+    def matrix(self) -> Matrix:
+        """S = L'L, so that F = y'Sy. It is sparse if L is."""
+        return self.operator.T @ self.operator
 
     @cached_property
     def null_space(self) -> Array:
