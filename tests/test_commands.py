@@ -93,6 +93,9 @@ def test_the_five_knot_reconstruction_of_wmap(folder):
     check = summary("verify", "chains/wmap1_spline5", "-n", 24, cwd=folder)
     assert check["delta_chi2_sd"] < 0.15
     assert check["derived_error"]["H0"] < 0.02
+    # Table 1 of Sealfon et al. The flat model's own CAMB runs would double this test.
+    (free,) = summary("compare", "wmap1_spline5_free.yaml", cwd=folder)["models"]
+    assert (free["aic"], free["bic"]) == pytest.approx((1448, 1494), abs=2)
 
 
 @pytest.fixture(scope="module")

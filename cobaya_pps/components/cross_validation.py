@@ -28,6 +28,7 @@ from cobaya_pps.parallel import blas_threads
 
 CHAINS = "chains"
 MAX_STRENGTHS, MAX_FOLDS = 200, 50
+_ROUNDING = 0.02
 _DEFAULTS: dict[str, Any] = {
     "method": LEAVE_ONE_OUT,
     "strengths": None,
@@ -81,8 +82,9 @@ class Scan:
                 held = {} if self._refit else pinned.held
                 found = chain_scores(self._model, held, strengths, chains, packages_path, force)
                 scores, errors, reason = *found, "the chains cannot be reweighted that far"
+                noise = float(errors[np.isfinite(scores)].max(initial=0))
             else:
-                scores, errors = self._direct(setting, strengths, packages_path)
+                scores, errors, noise = self._direct(setting, strengths, packages_path)
                 reason = "a fit did not converge, or left no valid model"
         if (kept := np.isfinite(scores)).sum() < 2:
             raise ValueError(f"Fewer than two strengths could be scored: {reason}.")
@@ -95,7 +97,7 @@ class Scan:
             strengths=strengths[order],
             scores=scores[order],
             errors=None if self.method == EVIDENCE else errors[order],
-            noise=float(errors[order].mean()) if self.method == CHAINS else 0.02,
+            noise=noise,
             dof=np.array([fit.modes.dof(strength) for strength in strengths[order]]),
             simulated=any(part.simulated for part in pinned.components),
             notes=notes,
@@ -103,16 +105,19 @@ class Scan:
 
     def _direct(
         self, setting: AtCosmology, strengths: Array, packages_path: str | None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, float]:
+        """Scores, their errors, and the difference between them that may be numerical."""
         if not self._refit:
             fit, widths = setting.deconvolver.reference, np.diff(self._model.bounds)[:, 0]
             validator = Validator(fit.problem, fit.each, self.method, widths, self._folds)
-            return _tabulate(validator, strengths, setting.likelihood.ell)
+            return *_tabulate(validator, strengths, setting.likelihood.ell), _ROUNDING
         with inputs.build_model(self._model.with_strength(0), packages_path, quiet=True) as model:
             problem = problem_of(model)
             widths = np.nan_to_num(np.diff(model.prior.bounds())[:, 0], posinf=1)
             validator = Validator(problem, one_by_one(problem), self.method, widths, self._folds)
-            return _tabulate(validator, strengths, setting.likelihood.ell)
+            # A fit that stops this far from its peak moves the held-out score at first order.
+            noise = max(_ROUNDING, 3 * float(np.sqrt(problem.noise(problem.parameters.start))))
+            return *_tabulate(validator, strengths, setting.likelihood.ell), noise
 
 
 def _tabulate(validator: Validator, strengths: Array, ell: Array) -> tuple[Array, Array]:

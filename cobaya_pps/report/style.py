@@ -1,5 +1,6 @@
 """The look of the figures, and how they are saved."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ def hatch(axes: Axes, ranges: Sequence[Sequence[float]], label: str | None = Non
 
 def save_figure(draw: Callable[[], Figure], stem: Path, simulated: bool) -> None:
     """Draw a figure, and write it to `stem` with the suffix of each of `FORMATS`."""
+    # Cobaya sets every logger to INFO, at which this one lists each table of each font.
+    logging.getLogger("fontTools").setLevel(logging.WARNING)
     with matplotlib.rc_context(RC):
         figure = draw()
         if simulated:
