@@ -13,8 +13,7 @@ likelihood:
       n_s: 0.97
       bump: {amplitude: 0.4, k: 0.01, width: 0.15}
     seed: 1
-  # It sets how smooth the picture is. The global p does not depend on it.
-  cobaya_pps.Smoothness: {strength: 0.01}
+  cobaya_pps.Smoothness:  # With no strength, the data choose it.
 params: {ombh2: 0.023, omch2: 0.12, H0: 70, tau: 0.1}
 
 deconvolve:

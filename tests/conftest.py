@@ -8,6 +8,8 @@ from cobaya.tools import resolve_packages_path
 from helpers import write_wmap_files
 from hypothesis import settings
 
+from cobaya_pps.components import true_sky
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -21,6 +23,22 @@ def _missing(reason):
 def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("COBAYA_PPS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_true_sky_once():
+    """Many tests simulate the same sky, at half a second of CAMB each."""
+    compute, known = true_sky.stock_spectra, {}
+
+    def remembered(args, spectrum, values, *rest):
+        key = repr(args), spectrum.nodes(values).tobytes(), rest
+        if key not in known:
+            known[key] = compute(args, spectrum, values, *rest)
+        return known[key].copy()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(true_sky, "stock_spectra", remembered)
         yield
 
 

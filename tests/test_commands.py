@@ -114,7 +114,7 @@ def flat_chi2(real_wmap):
     return load_wmap1(real_wmap, tt_off_diagonal=False).chi2(dl)
 
 
-CHAINS = sorted(set(INPUTS.glob("wmap1_*.yaml")) - set(INPUTS.glob("*_deconvolution.yaml")))
+CHAINS = [path for path in sorted(INPUTS.glob("wmap1_*.yaml")) if "deconvolution" not in path.name]
 
 
 @pytest.mark.parametrize("path", CHAINS, ids=lambda path: path.stem)
@@ -127,6 +127,7 @@ def test_each_wmap_file_gives_cambs_chi2_for_a_flat_spectrum(path, flat_chi2):
         "Z": 0.695,
         "pps_n_s": 1,
         "pps_running": 0,
+        "pps_wiggle": 0.1,
     }
     found = model.logposterior([point.get(name, 27.3) for name in model.prior.params], as_dict=True)
     assert {"ombh2", "omegamh2", "H0", "tau"} <= {*model.prior.params, *found["derived"]}

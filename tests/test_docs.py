@@ -26,12 +26,15 @@ def test_the_python_example_runs_on_the_example_model(tmp_path, monkeypatch):
     assert found["check"].delta_chi2_sd < 0.15
 
 
-def test_the_deconvolution_example_runs(tmp_path, monkeypatch):
+def test_the_deconvolution_and_smoothing_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("model.yaml").write_text(blocks("docs/deconvolution.md", "yaml")[0])
     found = {}
     exec(blocks("docs/deconvolution.md", "python")[0], found)
     assert found["stored"].global_p == found["result"].global_p < 0.05
+    exec(blocks("docs/smoothing.md", "python")[0], found)
+    low, high = found["curve"].interval
+    assert low < found["result"].strength < high
 
 
 def test_links_lead_somewhere():

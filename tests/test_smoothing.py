@@ -152,12 +152,12 @@ def test_the_default_rule_recovers_a_bump_better_than_s_equals_n(bumpy):
 
 
 def test_deconvolve_chooses_by_the_evidence_for_the_data_and_for_each_mock(bumpy):
-    info = deconvolution_input(None, {"strength": None}, BUMP, mocks=60, inject=[BUMP["spectrum"]])
+    info = deconvolution_input(None, {"strength": None}, BUMP, mocks=200, inject=[BUMP["spectrum"]])
     result = deconvolve(info)
     assert "strength: evidence" in result.inputs
     assert 5 < result.dof < 20
     of_null, of_bump = result.nulls[0].mocks.strengths, result.injections[0].mocks.strengths
-    assert 0.4 < np.mean(of_null == of_null.max()) < 0.9
+    assert 0.4 < np.mean(of_null == of_null.max()) < 0.8
     assert of_bump.min() < result.strength < of_bump.max() < np.median(of_null)
     featureless = deconvolve(
         deconvolution_input(None, {"strength": None}, {"scatter": False}, mocks=0)

@@ -82,7 +82,7 @@ class Scan:
                 held = {} if self._refit else pinned.held
                 found = chain_scores(self._model, held, strengths, chains, packages_path, force)
                 scores, errors, reason = *found, "the chains cannot be reweighted that far"
-                noise = float(errors[np.isfinite(scores)].max(initial=0))
+                noise = 2**0.5 * float(errors[np.isfinite(scores)].max(initial=0))
             else:
                 scores, errors, noise = self._direct(setting, strengths, packages_path)
                 reason = "a fit did not converge, or left no valid model"

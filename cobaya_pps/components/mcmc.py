@@ -13,6 +13,7 @@ from cobaya_pps.components.base import logged
 from cobaya_pps.components.best_fit import FitResult, fit_model
 from cobaya_pps.components.chain import BURN_IN
 from cobaya_pps.components.funnel import Funnel
+from cobaya_pps.components.smoothness import WIGGLE
 from cobaya_pps.inference.chains import effective_samples
 from cobaya_pps.parallel import blas_threads
 
@@ -47,8 +48,12 @@ class MCMC(CobayaMCMC):
                 self.start = self._updated_info["start"] = "ref"
         super().initialize()
         self._funnel = Funnel.of(self.model)
-        if self._funnel and self.drag:
-            raise LoggedError(self.log, "A sampled `strength` does not work with `drag: true`.")
+        if WIGGLE in self.model.prior.params and (self.drag or not self._funnel):
+            raise LoggedError(
+                self.log,
+                "A sampled `strength` mixes only with `drag: false`, and with every node sampled "
+                "itself, not fixed or derived.",
+            )
         if self.oversample_thin:
             # A step moves along one direction, so a row for each would say little and cost much.
             point = self.current_point

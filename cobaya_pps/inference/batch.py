@@ -132,12 +132,6 @@ class BatchFit:
         """``dl`` for a batch of parameters."""
         return self._kernel.spectra(self.problem.spectrum.nodes(y))
 
-    def slopes(self, skies: CmbLikelihood, y: Array) -> Array:
-        """For each sky at its row of `y`, half the slope of its chi-squared along each mode."""
-        by_node = self._kernel.pull(self._nodes, skies.gradient(self.spectra(y)))
-        # With any Jacobian but the modes' own, those that carry no information would have a slope.
-        return self.problem.spectrum.pull(self.y, by_node) @ self.modes.vectors / 2
-
     @cached_property
     def _vectors(self) -> Array:
         """T. A linear model never leaves the modes that the data see."""

@@ -62,16 +62,13 @@ def linear_scores(
     most, least = (modes.strength_for(dof) for dof in dof_limits(modes, skies.size))
     strengths = np.geomspace(most, least, int(10 * np.log10(most / least)) + 2)
     smoothest, rough = fit(skies, np.full(count, most)), slice(modes.n_free, None)
-    squares, information = (
-        fit.slopes(skies, smoothest.y)[:, rough] ** 2,
-        modes.information[rough, None],
-    )
-    curvature = information + 2 * strengths
-    kept = information / curvature
+    # Not the gradient, whose skewed tail at low l would now and then pass for a strong feature.
+    squares = (skies.residuals(fit.spectra(smoothest.y)) @ modes.images[:, rough]) ** 2
+    ratio = modes.information[rough, None] / (2 * strengths)
+    kept = ratio / (1 + ratio)
     if rule == EVIDENCE:
-        occam = np.log1p(information / (2 * strengths)).sum(axis=0)
-        return strengths, occam - squares @ (1 / curvature), smoothest
-    chi2 = smoothest.chi2[:, None] - squares @ ((2 - kept) / curvature)
+        return strengths, np.log1p(ratio).sum(axis=0) - squares @ kept, smoothest
+    chi2 = smoothest.chi2[:, None] - squares @ (kept * (2 - kept))
     return strengths, chi2 / (1 - (modes.n_free + kept.sum(axis=0)) / skies.size) ** 2, smoothest
 
 
