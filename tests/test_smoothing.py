@@ -172,6 +172,7 @@ def test_deconvolve_chooses_by_the_evidence_for_the_data_and_for_each_mock(bumpy
         ([9, 4, 2, 0, 0.01], "strength > 3.2"),
         ([0, 2, 4, 6, 8], "strength < 0.05"),
         ([9, 2, 0, 2, 8], "strength = 1 (0.32 to 3.2)"),
+        ([9, 2, 0, 0.3, 0.5], "strength = 1 (or any above 0.32)"),
     ],
 )
 def test_an_optimum_at_the_end_of_the_scan_is_a_bound(scores, verdict):

@@ -84,7 +84,7 @@ class Scan:
                 scores, errors, reason = *found, "the chains cannot be reweighted that far"
                 noise = 2**0.5 * float(errors[np.isfinite(scores)].max(initial=0))
             else:
-                scores, errors, noise = self._direct(setting, strengths, packages_path)
+                strengths, scores, errors, noise = self._direct(setting, strengths, packages_path)
                 reason = "a fit did not converge, or left no valid model"
         if (kept := np.isfinite(scores)).sum() < 2:
             raise ValueError(f"Fewer than two strengths could be scored: {reason}.")
@@ -105,30 +105,37 @@ class Scan:
 
     def _direct(
         self, setting: AtCosmology, strengths: Array, packages_path: str | None
-    ) -> tuple[Array, Array, float]:
-        """Scores, their errors, and the difference between them that may be numerical."""
+    ) -> tuple[Array, Array, Array, float]:
+        """Strengths, scores, their errors, and the difference that may be numerical."""
         if not self._refit:
             fit, widths = setting.deconvolver.reference, np.diff(self._model.bounds)[:, 0]
             validator = Validator(fit.problem, fit.each, self.method, widths, self._folds)
-            return *_tabulate(validator, strengths, setting.likelihood.ell), _ROUNDING
+            return *self._tabulate(validator, strengths, setting.likelihood.ell), _ROUNDING
         with inputs.build_model(self._model.with_strength(0), packages_path, quiet=True) as model:
             problem = problem_of(model)
             widths = np.nan_to_num(np.diff(model.prior.bounds())[:, 0], posinf=1)
             validator = Validator(problem, one_by_one(problem), self.method, widths, self._folds)
             # A fit that stops this far from its peak moves the held-out score at first order.
             noise = max(_ROUNDING, 3 * float(np.sqrt(problem.noise(problem.parameters.start))))
-            return *_tabulate(validator, strengths, setting.likelihood.ell), noise
+            return *self._tabulate(validator, strengths, setting.likelihood.ell), noise
 
+    def _tabulate(
+        self, validator: Validator, strengths: Array, ell: Array
+    ) -> tuple[Array, Array, Array]:
+        """Descending strengths, their scores and the errors; NaN where there is none."""
+        failed = Score(np.nan, None)
+        bar = tqdm(strengths.tolist(), "Strengths", delay=1, mininterval=1)
+        found = {strength: validator(strength) or failed for strength in bar}
 
-def _tabulate(validator: Validator, strengths: Array, ell: Array) -> tuple[Array, Array]:
-    """Scores and their errors; NaN where there is none."""
-    failed = Score(np.nan, None)
-    bar = tqdm(strengths, "Strengths", delay=1, mininterval=1)
-    found = [validator(float(strength)) or failed for strength in bar]
-    scores = np.array([one.value for one in found])
-    best = found[int(np.argmin(np.nan_to_num(scores, nan=np.inf)))].terms
-    errors = [
-        np.nan if best is None or one.terms is None else np.std((one.terms - best)[ell])
-        for one in found
-    ]
-    return scores, np.sqrt(len(ell)) * np.array(errors)
+        def lowest() -> float:
+            return min(found, key=lambda strength: np.nan_to_num(found[strength].value, nan=np.inf))
+
+        if self._strengths is None and strengths[-1] < lowest() < strengths[0]:
+            for strength in (lowest() * 10 ** (np.array([-2, -1, 1, 2]) / 6)).tolist():
+                found[strength] = validator(strength) or failed
+        best, rows = found[lowest()].terms, []
+        for strength, one in sorted(found.items(), reverse=True):
+            differences = np.nan if best is None or one.terms is None else (one.terms - best)[ell]
+            rows.append((strength, one.value, np.sqrt(len(ell)) * np.std(differences)))
+        strengths, scores, errors = np.transpose(rows)
+        return strengths, scores, errors

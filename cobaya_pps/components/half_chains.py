@@ -8,7 +8,7 @@ import cobaya
 import numpy as np
 from cobaya.conventions import OutPar
 
-from cobaya_pps import checks, files
+from cobaya_pps import files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.chain import Chain, load_chain
@@ -35,7 +35,9 @@ def chain_scores(
     The chains run at the model's own strength, as ``PREFIX.cv-even`` and ``PREFIX.cv-odd``, each
     named after the half that it leaves out.
     """
-    info = model.with_strength(checks.number("strength", model.strength, at_least=0))
+    if model.strength is None or isinstance(model.strength, str):
+        raise ValueError("`method: chains` needs a number as the `strength` of `Smoothness`.")
+    info = model.with_strength(model.strength)
     if len(blocks := inputs.blocks(info, "likelihood", CmbComponent)) != 1:
         raise ValueError("`method: chains` needs exactly one CMB likelihood.")
     ((name, block),) = blocks.items()

@@ -158,7 +158,8 @@ def fixed_params(info: inputs.Info, cosmology: Mapping[str, Any]) -> dict[str, A
         params[name] = {"value": checks.number(f"cosmology.{name}", value), "drop": bool(dropped)}
     # Giving tau, say, leaves nothing for a sampled exp(-2 tau) to do.
     if cosmology and not any(callable(_value(spec)) for spec in params.values()):
-        used = set(re.findall(r"\w+", repr([_value(spec) for spec in params.values()])))
+        users = [*map(_value, params.values()), info.get("prior")]
+        used = set(re.findall(r"\w+", repr(users)))
         idle = [k for k, spec in params.items() if isinstance(spec, Mapping) and spec.get("drop")]
         return {k: spec for k, spec in params.items() if k in used or k not in idle}
     return params

@@ -60,7 +60,12 @@ class CrossValidation:
         if self.bound:
             return f"strength {'>' if self.bound == 'lower' else '<'} {self.best_strength:.2g}"
         low, high = self.interval
-        return f"strength = {self.best_strength:.2g} ({low:.2g} to {high:.2g})"
+        span = f"{low:.2g} to {high:.2g}"
+        if high == self.strengths[-1]:
+            span = "or any in the scan" if low == self.strengths[0] else f"or any above {low:.2g}"
+        elif low == self.strengths[0]:
+            span = f"or any below {high:.2g}"
+        return f"strength = {self.best_strength:.2g} ({span})"
 
     def summary(self) -> dict[str, Any]:
         """The numbers, in types that JSON takes."""

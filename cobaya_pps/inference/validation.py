@@ -143,8 +143,10 @@ def default_strengths(fit: BatchFit, data: CmbLikelihood) -> Array:
     for rule in (EVIDENCE, GCV):
         strengths, (scores,), _ = linear_scores(rule, fit, data, 1)
         last = max(last, modes.dof(strengths[np.argmin(scores)]))
-    dof = min(max(1.5 * last, 25), dof_limits(modes, data.size)[1], modes.rank - 0.05)
+    # The last modes are so faint that reaching them would take many decades.
+    most = modes.rank - min(0.2 * modes.rank, (modes.rank - last) / 2)
+    dof = min(max(1.5 * last, 25), dof_limits(modes, data.size)[1], most)
     high, low = (2 * np.log10(modes.strength_for(x)) for x in (modes.n_free + 0.01, dof))
     ladder = 10 ** (np.arange(np.ceil(high), np.floor(low) - 1, -1) / 2)
-    unsmoothed = modes.rank == len(fit.y) and dof > modes.rank - 1
+    unsmoothed = modes.rank == len(fit.y) and dof == most
     return np.append(ladder, 0) if unsmoothed else ladder

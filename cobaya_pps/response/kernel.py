@@ -1,6 +1,7 @@
 """The response at one cosmology: unlensed D_l as a linear function of the nodes."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -74,12 +75,17 @@ class Kernel:
 
     def push(self, nodes: Array, changes: Array) -> Array:
         """The Jacobian at `nodes` times each row of `changes`, which may be sparse."""
-        flat = apply(self.grid.expansion, changes @ self.matrix.T)
+        flat = apply(self.grid.expansion, changes @ self._by_node)
         return flat.reshape(changes.shape[0], *self.grid.shape)
 
     def pull(self, nodes: Array, slope: Array) -> Array:
         """A derivative with respect to ``dl``, as one with respect to `nodes`."""
         return apply(self.grid.expansion.T, slope.reshape(*slope.shape[:-2], -1)) @ self.matrix
+
+    @cached_property
+    def _by_node(self) -> Array:
+        """The transpose, laid out so that a sparse product need not copy it each time."""
+        return np.ascontiguousarray(self.matrix.T)
 
 
 class Response(Protocol):

@@ -32,7 +32,7 @@ class Transfers:
             grid.coefficients(data.L, norm * factor * ((first * second) @ power))
             for factor, first, second in ((1, t, t), (spin, t, e), (spin**2, e, e))[: grid.shape[0]]
         ]
-        matrix = np.asfortranarray(np.concatenate(blocks))  # As sparse products want it.
+        matrix = np.concatenate(blocks)
         if not np.isfinite(matrix).all():
             raise CosmologyError("CAMB's transfer functions are not finite.")
         return Kernel(grid, matrix, self._derived)
