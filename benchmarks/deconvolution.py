@@ -157,7 +157,7 @@ if __name__ == "__main__":
         target("  seconds", command(folder, "5000 bins", 5000, mocks=0).wall, at_most=10)
         cost = command(folder, "5000 bins of ln P", 5000, {"strength": 0.01}, mocks=0)
         target("  seconds", cost.wall, at_most=10)
-        cost = command(folder, "100,000 mocks", mocks=100_000, ranges=cutoff)
+        cost = command(folder, "100,000 mocks", mocks=100_000, ranges=cutoff, mock_strength="hold")
         target("  GB", cost.memory, at_most=1)
         command(folder, "1000 mocks, each with its own S = N", mock_strength="choose")
         command(folder, "500 bins of ln P, 1000 mocks", 500, {"strength": 0.01}, mocks=1000)

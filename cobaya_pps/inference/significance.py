@@ -160,8 +160,8 @@ class Tests:
 
         def job(skies: CmbLikelihood, count: int) -> tuple[Array, Array]:
             strengths = np.full(count, self.solution.strength)
-            if self.rule:
-                choice = choose(self.rule, fit, skies, count)
+            if self.rule:  # With the modes that chose for the data.
+                choice = choose(self.rule, self.deconvolver.reference, skies, count)
                 fits, strengths = choice.fits, choice.strengths
             else:
                 fits = fit(skies, strengths)
