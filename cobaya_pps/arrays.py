@@ -36,8 +36,12 @@ def least(values: Array) -> float:
     return values.item(values.argmin())
 
 
+def cell_edges(k: Array) -> Array:
+    """The ends of the ascending `k`, and the points halfway in ln k between neighbours."""
+    return np.concatenate([k[:1], np.sqrt(k[1:] * k[:-1]), k[-1:]])
+
+
 def stretches(k: Array, marked: Array) -> list[list[float]]:
     """``[k_low, k_high]`` of each run of `marked` points among the ascending `k`."""
     changes = np.flatnonzero(np.diff(marked, prepend=False, append=False))
-    edges = np.concatenate([k[:1], np.sqrt(k[1:] * k[:-1]), k[-1:]])
-    return edges[changes].reshape(-1, 2).tolist()
+    return cell_edges(k)[changes].reshape(-1, 2).tolist()

@@ -1,9 +1,11 @@
 """Writing files without losing what is there."""
 
+import json
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 
 @contextmanager
@@ -22,6 +24,11 @@ def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` whole or not at all."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, summary: dict[str, Any]) -> None:
+    """Write a result's `summary` to `path` whole or not at all."""
+    write_text(path, json.dumps(summary, indent=2) + "\n")
 
 
 def refuse_overwrite(paths: Iterable[Path], force: bool) -> None:

@@ -1,7 +1,7 @@
 """The penalised best fit of a Cobaya model."""
 
-import json
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +106,7 @@ def fit(
     with inputs.build_model(info, packages_path) as model:
         result = fit_model(model)
     if paths:
-        files.write_text(paths[0], json.dumps(result.summary(), indent=2) + "\n")
+        files.write_json(paths[0], result.summary())
         with files.replacing(paths[1]) as scratch:
             np.savetxt(scratch, result.covariance, header=" ".join(result.sampled))
     return result
@@ -136,7 +136,6 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
     of_data = dict(point["loglikes"])
     for smoothness in find_all(model, Smoothness):
         del of_data[smoothness.get_name()]
-    gaps = np.minimum(best.x - parameters.lower, parameters.upper - best.x) / parameters.spread
     values = {**dict(zip(parameters.names, best.x, strict=True)), **point["derived"]}
     result = FitResult(
         params={name: float(value) for name, value in values.items()},
@@ -144,7 +143,7 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
         covariance=covariance,
         chi2=float(-2 * sum(of_data.values())),
         penalty=problem.penalty_at(best.x),
-        at_bound=[name for name, gap in zip(parameters.names, gaps, strict=True) if gap < 1e-6],
+        at_bound=list(compress(parameters.names, parameters.at_bound(best.x))),
         iterations=best.iterations,
         simulated=has_mock_data(model),
     )

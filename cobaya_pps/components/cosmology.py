@@ -20,10 +20,9 @@ from cobaya_pps.components.sampled import explore, input_values, prior_box, star
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.response import boltzmann
 from cobaya_pps.response.emulator import EmulatedResponse
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
 from cobaya_pps.response.kernel import CosmologyError, Kernel, Response
 
-_LEAST_LMAX = 50
 _POWER_LAW = {
     "initial_power_model",
     *inspect.signature(camb.initialpower.InitialPowerLaw.set_params).parameters,
@@ -67,7 +66,7 @@ class Cosmology(HelperTheory):
         super().must_provide(**requirements)
         for name, options in requirements.items():
             if name == "pps_kernel":
-                self.lmax = max(self.lmax, int(options["lmax"]), _LEAST_LMAX)
+                self.lmax = max(self.lmax, int(options["lmax"]), LEAST_LMAX)
             elif name not in self.get_can_provide_params():
                 self._wants_distances = True
 

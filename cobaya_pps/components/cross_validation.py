@@ -99,7 +99,7 @@ class Scan:
             errors=None if self.method == EVIDENCE else errors[order],
             noise=noise,
             dof=np.array([fit.modes.dof(strength) for strength in strengths[order]]),
-            simulated=any(part.simulated for part in pinned.components),
+            simulated=pinned.simulated,
             notes=notes,
         )
 

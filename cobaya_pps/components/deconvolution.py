@@ -123,7 +123,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         injections=injections,
         variants=variants,
         measurements=analysis.likelihood.measurements(analysis.nulls[0].dl),
-        simulated=any(part.simulated for part in analysis.pinned.components),
+        simulated=analysis.pinned.simulated,
         truth=None if truth is None else truth(np.log(estimate.k)),
         inputs=yaml_dump(options.info),
         version=__version__,

@@ -23,7 +23,7 @@ from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.components.templates import read_template
 from cobaya_pps.inference.null import Null
 from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.resolution import Resolution
@@ -59,6 +59,10 @@ class Pinned:
         return cores[0] if len(cores) == 1 else Joint(cores)
 
     @property
+    def simulated(self) -> bool:
+        return any(component.simulated for component in self.components)
+
+    @property
     def truth(self) -> FixedSpectrum | None:
         """The spectrum behind simulated data."""
         return next((sky.truth for sky in self.components if sky.truth), None)
@@ -66,7 +70,7 @@ class Pinned:
     def transfers(self, resolutions: Iterable[Resolution], lmax: int, n_spectra: int) -> Transfers:
         """One run of CAMB, fine enough for a spectrum of any of these `resolutions`."""
         basis = replace(_power_law().basis, resolution=reduce(or_, resolutions))
-        exact = ExactResponse(basis, max(lmax, 50), self.args, n_spectra=n_spectra)
+        exact = ExactResponse(basis, max(lmax, LEAST_LMAX), self.args, n_spectra=n_spectra)
         return Transfers(exact.args, exact.grid)
 
     def power_law(self, transfers: Transfers) -> Null:

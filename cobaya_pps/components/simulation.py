@@ -1,6 +1,5 @@
 """Mock skies of a model, written for `WMAP1` to read."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -91,7 +90,7 @@ def simulate(
     result = Simulation(
         folders, k, spectrum.power(params, k), dl, pinned.cosmology, seed, pinned.notes
     )
-    files.write_text(described, json.dumps(result.summary(), indent=2) + "\n")
+    files.write_json(described, result.summary())
     return result
 
 

@@ -1,6 +1,5 @@
 """A chain's samples recomputed with stock CAMB."""
 
-import json
 import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -119,7 +118,7 @@ def verify(
         has_mock_data(model),
     )
     for path in paths:
-        files.write_text(path, json.dumps(result.summary(), indent=2) + "\n")
+        files.write_json(path, result.summary())
     return result
 
 

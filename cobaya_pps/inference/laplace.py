@@ -16,9 +16,7 @@ class Laplace:
 
     def __init__(self, problem: Problem, x: Array) -> None:
         self.problem, self.x = problem, x
-        parameters = problem.parameters
-        gaps = np.minimum(x - parameters.lower, parameters.upper - x) / parameters.spread
-        self.held = gaps < 1e-6
+        self.held = problem.parameters.at_bound(x)
 
     @cached_property
     def dof(self) -> float:

@@ -39,6 +39,10 @@ class Parameters:
     n_spectrum: int
     scanned: Sequence[int] = ()
 
+    def at_bound(self, x: Array) -> Array:
+        """Whether each of `x` rests on one of its bounds."""
+        return np.minimum(x - self.lower, self.upper - x) / self.spread < 1e-6
+
     def split(self, x: Array) -> tuple[Array, Array]:
         """The spectrum's parameters and the cosmology."""
         return x[: self.n_spectrum], x[self.n_spectrum :]

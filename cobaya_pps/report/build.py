@@ -1,6 +1,5 @@
 """All the figures and tables of one or more chains."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -109,12 +108,13 @@ def make_report(
     texts |= {f"power{_number(i)}.txt": _power_table(one) for i, one in enumerate(found)}
     names = [f"{name}.{kind}" for name in figures for kind in FORMATS]
     report = Report(found, [path(name) for name in (*names, *texts, "params.txt", "json")])
-    texts |= {"params.txt": report.table(), "json": json.dumps(report.summary(), indent=2) + "\n"}
+    texts["params.txt"] = report.table()
     files.refuse_overwrite(report.files, force)
     for name, draw in figures.items():
         save_figure(draw, path(name), any(one.reconstruction.simulated for one in found))
     for name, text in texts.items():
         files.write_text(path(name), text)
+    files.write_json(path("json"), report.summary())
     return report
 
 

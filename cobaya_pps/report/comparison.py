@@ -1,6 +1,5 @@
 """The comparison of models as users call it, with its tables."""
 
-import json
 from pathlib import Path
 
 from cobaya_pps import files
@@ -30,9 +29,10 @@ def compare(
     paths = [] if output is None else [files.output_path(output, f"compare.{x}") for x in kinds]
     files.refuse_overwrite(paths, force)
     result = compare_models(sources, packages_path)
-    texts = json.dumps(result.summary(), indent=2), as_text(result), as_latex(result)
-    for path, text in zip(paths, texts, strict=False):
-        files.write_text(path, text + "\n")
+    if paths:
+        files.write_json(paths[0], result.summary())
+        files.write_text(paths[1], as_text(result) + "\n")
+        files.write_text(paths[2], as_latex(result) + "\n")
     return result
 
 

@@ -1,6 +1,5 @@
 """The deconvolution as users call it, and the files that it writes."""
 
-import json
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -71,7 +70,7 @@ def write_deconvolution(result: Deconvolution, output: str | Path, *, force: boo
     files.refuse_overwrite(_all_paths(output), force)
     save_deconvolution(result, _path(output, "npz"))
     files.write_text(_path(output, "txt"), as_table(result))
-    files.write_text(_path(output, "json"), json.dumps(result.summary(), indent=2) + "\n")
+    files.write_json(_path(output, "json"), result.summary())
     figures = _figures(result)
     for name in _FIGURES:
         if name in figures:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from cobaya_pps.arrays import stretches
+from cobaya_pps.arrays import cell_edges, stretches
 from cobaya_pps.inference.modes import spread_out
 from cobaya_pps.inference.results import Deconvolution, ScanTest
 from cobaya_pps.report.estimates import k_limits
@@ -41,8 +41,7 @@ def plot_correlation(result: Deconvolution) -> Figure:
     figure = Figure(figsize=(8, 3.7), layout="constrained")
     panels, k = figure.subplots(1, 2, sharey=True), result.k
     nodes = spread_out(np.log(k), _MOST_CELLS)
-    shown = k[nodes]
-    edges = np.concatenate([shown[:1], np.sqrt(shown[1:] * shown[:-1]), shown[-1:]])
+    edges = cell_edges(k[nodes])
     kinds = {"I": result.modes.covariance_I, "II": result.modes.covariance_II}
     for axes, (kind, among) in zip(panels, kinds.items(), strict=True):
         covariance = among(result.strength, nodes)

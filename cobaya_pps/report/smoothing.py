@@ -1,6 +1,5 @@
 """Cross-validation as users call it, with its figure."""
 
-import json
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -45,8 +44,7 @@ def cross_validate(
     names += [f"cv-{half}.updated.yaml" for half in HALVES if scan.method == CHAINS]
     files.refuse_overwrite([files.output_path(output, name) for name in names], force)
     result = scan.run(output, packages_path, force)
-    summary = json.dumps(result.summary(), indent=2) + "\n"
-    files.write_text(files.output_path(output, "cv.json"), summary)
+    files.write_json(files.output_path(output, "cv.json"), result.summary())
     save_figure(partial(plot_scores, result), files.output_path(output, "cv"), result.simulated)
     return result
 

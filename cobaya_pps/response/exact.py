@@ -11,6 +11,8 @@ from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.basis import Basis
 
+LEAST_LMAX = 50
+"""The least `lmax` that CAMB is run to, however few multipoles the data need."""
 # Steps for differences: far above CAMB's numerical noise, and short enough to be linear.
 _STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02}
 
