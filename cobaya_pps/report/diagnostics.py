@@ -79,5 +79,5 @@ def plot_scan(scan: ScanTest) -> Figure:
     lower.hist(scan.maxima, 30, color=COLOURS[0], alpha=0.5, label=f"{len(scan.maxima)} mocks")
     lower.axvline(abs(top.sigma), color=COLOURS[1], label=f"data: global $p$ = {top.global_p:.2g}")
     lower.set(xlabel=r"largest departure anywhere, in $\sigma$", ylabel="mocks")
-    lower.legend()
+    figure.legend(loc="outside lower center", ncols=2)
     return figure

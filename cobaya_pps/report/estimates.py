@@ -61,7 +61,8 @@ def plot_null(result: Deconvolution, null: NullTest) -> Figure:
     _frame(upper, result, *band, *_seen(result, result.power, 0 * result.power))
     for i, one in enumerate(null.ranges):
         height, place = 0.93 - 0.07 * (i % 4), upper.get_xaxis_transform()
-        upper.plot([one.k_min, one.k_max], [height] * 2, "|-", color="0.3", lw=0.8, transform=place)
+        label, ends = None if i else "confidence of a departure", [one.k_min, one.k_max]
+        upper.plot(ends, [height] * 2, "|-", color="0.3", lw=0.8, transform=place, label=label)
         text = f"{one.confidence:.1%}"
         left = max(one.k_min, upper.get_xlim()[0])
         upper.text(left, height + 0.015, f" {text}", size="small", transform=place, clip_on=True)
@@ -74,7 +75,7 @@ def plot_null(result: Deconvolution, null: NullTest) -> Figure:
     low, high = np.clip(lower.get_ylim(), -5, 5)
     lower.set(xlabel=K_LABEL, ylabel=r"in units of $\sigma_\mathrm{II}$", ylim=(low, high))
     upper.set_ylabel(POWER_LABEL)
-    figure.legend(loc="outside lower center", ncols=4)
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 

@@ -82,6 +82,6 @@ def plot_scores(result: CrossValidation) -> Figure:
     upper.axhline(0, color="0.5", lw=0.5)
     name = r"$-2\ln$ evidence" if result.method == EVIDENCE else rf"$\chi^2$ by {result.method}"
     upper.set_ylabel(name.replace("_", "-") + ", less the lowest")
-    upper.legend()
+    figure.legend(loc="outside lower center")
     lower.set(xlabel=r"strength $\lambda$", ylabel="degrees of freedom")
     return figure
