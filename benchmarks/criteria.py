@@ -6,8 +6,9 @@ import numpy as np
 from common import INPUTS, finish, target
 
 from cobaya_pps.components import inputs
-from cobaya_pps.components.node_model import AtCosmology, NodeModel
-from cobaya_pps.components.pinned import over_power_law
+from cobaya_pps.components.at_cosmology import AtCosmology
+from cobaya_pps.components.node_model import NodeModel
+from cobaya_pps.components.pinned import over_power_law, pin
 from cobaya_pps.inference.strength import EVIDENCE, RULES, choose
 from cobaya_pps.inference.validation import EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, Validator
 from cobaya_pps.parallel import run_all
@@ -32,9 +33,9 @@ def losses(name):
     info["theory"]["cobaya_pps.BinnedPPS"]["bounds"] = [1e-9, 1e9]
     del info["likelihood"]["cobaya_pps.Smoothness"]
     truth, model = over_power_law(name, TRUTHS[name]), NodeModel(info, signed=True)
-    setting = AtCosmology(model, {}, [truth.resolution])
+    setting = AtCosmology(model, pin(model.info, {}, None), [], [truth.resolution])
     fit, k = setting.deconvolver.reference, setting.deconvolver.k
-    dl = setting.transfers.spectra(truth.template, truth.params)
+    dl = setting.view.spectra(truth.template, truth.params)
     skies = setting.likelihood.mocks(dl, np.random.default_rng(list(TRUTHS).index(name)), SKIES)
     wanted, measured = model.spectrum.parameters_for(truth(np.log(k))), (k > 2e-3) & (k < 0.05)
 

@@ -57,7 +57,7 @@ def mocks_against_dense_fits(spacing):
     deconvolver, data, dl = analysis.deconvolver, analysis.likelihood, analysis.nulls[0].dl
     strength, rng = deconvolver.solve(data, "discrepancy").strength, np.random.default_rng(0)
     fit, spectrum = deconvolver.expected(dl, strength), deconvolver.spectrum
-    kernel = analysis.transfers.kernel(spectrum.basis).matrix * spectrum.scale.unit
+    kernel = analysis.setting.view.kernel(spectrum.basis).matrix * spectrum.scale.unit
     roughness = 2 * strength * fit.problem.penalty.matrix.toarray()
     problem, costs, apart = replace(fit.problem, strength=strength), [], 0.0
     with threadpool_limits(1):

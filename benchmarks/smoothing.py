@@ -15,7 +15,9 @@ from common import INPUTS, finish, run, target
 from threadpoolctl import threadpool_limits
 
 from cobaya_pps.components import inputs
-from cobaya_pps.components.node_model import AtCosmology, NodeModel
+from cobaya_pps.components.at_cosmology import AtCosmology
+from cobaya_pps.components.node_model import NodeModel
+from cobaya_pps.components.pinned import pin
 from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.validation import LEAVE_ONE_OUT, Validator
 
@@ -28,7 +30,9 @@ def knots(count):
     del info["deconvolve"], info["likelihood"]["cobaya_pps.Smoothness"]
     del info["theory"]["cobaya_pps.BinnedPPS"]
     info["theory"]["cobaya_pps.SplinePPS"] = {"n_knots": count, "k_max": 0.1}
-    return info, AtCosmology(NodeModel(info, signed=False), {}).deconvolver.reference
+    return info, AtCosmology(
+        NodeModel(info, signed=False), pin(info, {}, None), []
+    ).deconvolver.reference
 
 
 def speed(folder):

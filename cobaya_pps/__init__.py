@@ -10,6 +10,7 @@ from typing import Any
 __version__ = "0.1.0.dev0"
 
 _MODULES = {
+    "BandPowers": "components.band_powers",
     "BinnedPPS": "components.binned_pps",
     "FastCl": "components.fast_cl",
     "MCMC": "components.mcmc",

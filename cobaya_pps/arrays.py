@@ -2,8 +2,13 @@
 
 CMB spectra travel as ``dl``, of shape ``(..., 3, lmax + 1)``: D_l = l(l+1)C_l/2pi in uK^2, with
 rows in the order of `SPECTRA` and the last axis indexed by l from 0. Leading axes are a batch.
+
+Lensing and tensors add further rows of `ALL_SPECTRA`, with the potential as [l(l+1)]^2 C_l/2pi. If
+any likelihood of a fit has nuisance parameters, their values fill the start of one last row, so
+that they are differentiated, fitted and marginalised along with the spectra.
 """
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,9 +18,10 @@ Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
 """A two-dimensional NumPy array or SciPy sparse array."""
 
-SPECTRA = ("tt", "te", "ee")
-TT, TE, EE = range(3)
-MAX_MULTIPOLE = 5000
+ALL_SPECTRA = ("tt", "te", "ee", "bb", "pp", "pt", "pe")
+SPECTRA = ALL_SPECTRA[:3]
+TT, TE, EE, BB, PP = range(5)
+MAX_MULTIPOLE = 9000
 
 
 def dense(matrix: Matrix) -> Array:
@@ -45,3 +51,12 @@ def stretches(k: Array, marked: Array) -> list[list[float]]:
     """``[k_low, k_high]`` of each run of `marked` points among the ascending `k`."""
     changes = np.flatnonzero(np.diff(marked, prepend=False, append=False))
     return cell_edges(k)[changes].reshape(-1, 2).tolist()
+
+
+def spectrum_levels(dl: Array, rows: Iterable[int]) -> Array:
+    """The size of `rows` of one ``dl``, and 0 elsewhere; for a cross-spectrum, of its fields."""
+    levels = np.zeros_like(dl)
+    for row in rows:
+        first, second = {TE: (TT, EE), PP + 1: (PP, TT), PP + 2: (PP, EE)}.get(row, (row, row))
+        levels[row] = np.sqrt(np.abs(dl[first] * dl[second]))
+    return levels

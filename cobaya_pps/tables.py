@@ -1,7 +1,10 @@
 """The one reader of numeric text tables."""
 
+import gzip
 import re
+import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,11 +21,16 @@ def read_table(path: Path, columns: int) -> Array:
     """Read a table of finite numbers with the given number of `columns`.
 
     Values may be separated by spaces, tabs, commas or semicolons. Empty rows, ``#`` comments, and
-    any title or header above the first row of numbers are skipped.
+    any title or header above the first row of numbers are skipped. A ``.gz`` file is unpacked.
     """
-    if path.stat().st_size > MAX_BYTES:
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            text = "" if path.stat().st_size > MAX_BYTES else file.read(MAX_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is damaged, or is not gzipped: {error}") from error
+    if max(path.stat().st_size, len(text)) > MAX_BYTES:
         raise ValueError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MB.")
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
     lines = text.translate(_PLAIN).split("\n")
     first = next((i for i, line in enumerate(lines) if _starts_table(_cells(line))), None)
     if first is None:

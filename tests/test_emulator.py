@@ -39,7 +39,7 @@ def models():
 
 
 def response_of(model):
-    return model.theory["cobaya_pps.FastCl.cosmology"].response
+    return model.theory["cobaya_pps.FastCl.cosmology"].source.linear
 
 
 def test_it_agrees_with_camb_at_new_points(models):

@@ -17,6 +17,7 @@ from helpers import (
 
 from cobaya_pps.response import boltzmann, sampling
 from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.products import Products
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
@@ -79,7 +80,7 @@ def test_with_cambs_own_defaults_it_equals_cambs_own_power_law():
 def dense_transfers():
     """CAMB at every multipole, with five times its usual sampling in k."""
     args = {**COSMOLOGY, **QUICK_CAMB, **EVERY_L, "lmax": 900, "Accuracy.IntkAccuracyBoost": 5}
-    data = boltzmann.transfers(args)[0]
+    data = boltzmann.transfers(args, Products())[0].get_cmb_transfer_data()
     ell = data.L[:899, None].astype(float)
     kernel = 2 * 2.7255e6**2 * ell * (ell + 1) * data.delta_p_l_k[0, :899] ** 2 / data.q
     return lambda power: np.pad(np.trapezoid(kernel * power(data.q), data.q), (2, 0))[None]
@@ -119,7 +120,7 @@ def test_no_fine_bin_is_missed(dense_transfers):
 @pytest.mark.parametrize("boost", [1, 3, 8])
 def test_the_rule_for_multipoles_is_cambs(boost):
     args = {**COSMOLOGY, **QUICK_CAMB, "lmax": 500, "lSampleBoost": boost}
-    computed = boltzmann.transfers(args)[0].L
+    computed = boltzmann.transfers(args, Products())[0].get_cmb_transfer_data().L
     np.testing.assert_array_equal(sampling.multipoles(boost, 500)[:-1], computed[computed < 500])
 
 
@@ -150,7 +151,7 @@ def test_the_products_of_a_kernel_are_adjoint():
 
 def test_camb_runs_once_for_each_cosmology(monkeypatch):
     calls, transfers = [], boltzmann.transfers
-    monkeypatch.setattr(boltzmann, "transfers", lambda args: calls.append(args) or transfers(args))
+    monkeypatch.setattr(boltzmann, "transfers", lambda *a: calls.append(a[0]) or transfers(*a))
     model = spectra_model(None, fast_cl(), params={"tau": {"prior": [0.02, 0.1]}, "zrei": None})
     for tau, amplitude in ((0.05, 3.0), (0.05, 3.1), (0.06, 3.1), (0.05, 3.2)):
         model.logpost([tau, *[amplitude] * 5])

@@ -13,8 +13,9 @@ from scipy import special, stats
 
 from cobaya_pps import cross_validate, deconvolve
 from cobaya_pps.cli import main
-from cobaya_pps.components.node_model import AtCosmology, NodeModel
-from cobaya_pps.components.pinned import over_power_law
+from cobaya_pps.components.at_cosmology import AtCosmology
+from cobaya_pps.components.node_model import NodeModel
+from cobaya_pps.components.pinned import over_power_law, pin
 from cobaya_pps.inference.curve import CrossValidation
 from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.strength import choose, linear_scores
@@ -70,7 +71,7 @@ def test_holding_out_is_by_the_conditional_normal(seed, spectrum):
 def setting():
     sky = {"spectra": ["tt", "te", "ee"], "experiment": {"preset": "wmap", "lmax": 120}}
     info = deconvolution_input({"n_bins": 40, "k_min": 3e-4, "k_max": 0.012}, sky=sky)
-    return AtCosmology(NodeModel(info, signed=True), {})
+    return AtCosmology(NodeModel(info, signed=True), pin(info, {}, None), [])
 
 
 @pytest.mark.parametrize("data", ["polarised", "coupled"])
@@ -101,7 +102,10 @@ def test_leave_one_out_equals_explicit_refits(setting, data, mock_wmap):
 def test_the_evidence_equals_direct_integration(order, quantity, strength):
     bins = {"n_bins": 3, "k_min": 0.003, "k_max": 0.03, "quantity": quantity, "bounds": [5, 60]}
     model = NodeModel(deconvolution_input(bins, {"order": order}), signed=False)
-    fit, widths = AtCosmology(model, {}).deconvolver.reference, np.diff(model.bounds)[:, 0]
+    fit, widths = (
+        AtCosmology(model, pin(model.info, {}, None), []).deconvolver.reference,
+        np.diff(model.bounds)[:, 0],
+    )
     problem, step = replace(fit.problem, strength=strength), np.log(10) / 2
     best = minimise(problem)
     root, axis = np.linalg.cholesky(np.linalg.inv(best.curvature.matrix)), np.linspace(-6, 6, 17)
@@ -124,7 +128,7 @@ def test_the_evidence_equals_direct_integration(order, quantity, strength):
 @pytest.fixture(scope="module")
 def bumpy():
     info = deconvolution_input(sky=BUMP)
-    return info, AtCosmology(NodeModel(info, signed=True), {})
+    return info, AtCosmology(NodeModel(info, signed=True), pin(info, {}, None), [])
 
 
 @pytest.mark.parametrize("rule", ["evidence", "gcv"])
@@ -142,7 +146,7 @@ def test_a_rule_finds_the_strength_that_its_full_scores_do(bumpy, rule):
 def test_the_default_rule_recovers_a_bump_better_than_s_equals_n(bumpy):
     setting, truth = bumpy[1], over_power_law("", BUMP["spectrum"])
     fit, k = setting.deconvolver.reference, setting.deconvolver.k
-    dl = setting.transfers.spectra(truth.template, truth.params)
+    dl = setting.view.spectra(truth.template, truth.params)
     skies, errors = setting.likelihood.mocks(dl, np.random.default_rng(1), 24), {}
     for rule in ("evidence", "discrepancy"):
         y = choose(rule, fit, skies, 24).fits.y - np.log(1e10 * truth(np.log(k)))

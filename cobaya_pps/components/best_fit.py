@@ -16,20 +16,18 @@ from cobaya_pps.components.base import find_all
 from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
-from cobaya_pps.components.problem import whole_problem
+from cobaya_pps.components.problem import make_problem
 from cobaya_pps.components.smoothness import Smoothness
-from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.components.source import SPECTRA_PRODUCTS, Source, Wanted, cache_folder
+from cobaya_pps.inference.newton import Optimum
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.inference.search import find_peak
 from cobaya_pps.parallel import blas_threads
-from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import Response
 
 _OUTPUTS = ("fit.json", "fit.covmat")
 # Settings of stock camb that concern its own handling of P(k), and not the transfer functions.
 _NOT_FOR_KERNEL = (
     "initial_power_model",
-    "lens_potential_accuracy",
     "lSampleBoost",
     "Accuracy.lSampleBoost",
     "redshifts",
@@ -122,14 +120,10 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
     if not model.prior.d():
         raise ValueError("The model has no sampled parameter to fit.")
     with blas_threads(model.prior.d()):
-        problem = problem_of(model)
-        best, parameters = find_peak(problem), problem.parameters
+        source = spectra_source(model).for_fits()
+        problem = make_problem(model, source)
+        best, parameters = converged_peak(problem, source.is_costly), problem.parameters
         covariance = best.covariance(parameters)
-    if not best.converged:
-        raise ValueError(
-            f"The fit did not converge: after {best.iterations} steps chi-squared could still fall "
-            f"by {best.remaining:.2g}. Give a `ref` nearer the peak, or smooth the spectrum more."
-        )
     point = model.logposterior(best.x, as_dict=True)
     if not np.isfinite(point["logpost"]):
         raise ValueError("The model gives a zero posterior at the best fit that was found.")
@@ -150,26 +144,37 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
     return result, problem
 
 
+def converged_peak(problem: Problem, costly: bool) -> Optimum:
+    """`find_peak`, or a ValueError if it does not converge."""
+    if not (best := find_peak(problem, costly)).converged:
+        raise ValueError(
+            f"The fit did not converge: after {best.iterations} steps chi-squared could still fall "
+            f"by {best.remaining:.2g}. Give a `ref` nearer the peak, or smooth the spectrum more."
+        )
+    return best
+
+
 def problem_of(model: Model) -> Problem:
     """The posterior of `model`, whether `FastCl` or stock ``camb`` computes its spectra."""
-    return whole_problem(model, *spectra_source(model))
+    return make_problem(model, spectra_source(model).for_fits())
 
 
-def spectra_source(model: Model) -> tuple[CambInputs, Response]:
+def spectra_source(model: Model) -> Source:
     """What CAMB is given in `model`, and the response that follows."""
     for cosmology in find_all(model, Cosmology):
-        if cosmology.response is not None:
-            return cosmology.inputs, cosmology.response
+        if cosmology.source is not None:
+            return cosmology.source
     for transfers in find_all(model, CambTransfers):
-        camb, wanted = transfers.cobaya_camb, transfers.cobaya_camb.requested()
-        settings = {k: v for k, v in camb.extra_args.items() if k not in _NOT_FOR_KERNEL}
-        given = CambInputs.of(model, transfers.input_params, settings)
-        if "Cl" in wanted or "lensed_scal_Cl" in wanted:
-            raise ValueError("The fit cannot handle lensed spectra.")
+        camb, wanted = transfers.cobaya_camb, Wanted()
+        for product in set(camb.requested()) & set(SPECTRA_PRODUCTS):
+            wanted.add(product, camb.requested()[product])
+        skipped = _NOT_FOR_KERNEL + ("lens_potential_accuracy",) * (not wanted.lensed)
+        settings = {k: v for k, v in camb.extra_args.items() if k not in skipped}
+        of_hmcode = {k: v for k, v in camb.nonlin_args.items() if v is not None}
+        names = [*transfers.input_params, *camb.input_params]
+        given = CambInputs.of(model, names, settings | of_hmcode)
         if limitation := given.limitation():
             raise ValueError(f"The fit cannot handle {limitation}.")
-        if "unlensed_Cl" in wanted:
-            basis = spectrum_theory(model).spectrum(model).basis
-            lmax = max(wanted["unlensed_Cl"].values())
-            return given, ExactResponse(basis, lmax, given.fixed, given.names)
-    raise ValueError("The fit needs a likelihood of the unlensed CMB spectra.")
+        if wanted.lmax:
+            return Source.of(model, given, wanted, cache_folder())
+    raise ValueError("The fit needs a likelihood of the CMB spectra.")

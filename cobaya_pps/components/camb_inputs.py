@@ -59,8 +59,6 @@ class CambInputs:
         """What in these inputs the kernel cannot describe, if anything."""
         if "omk" in self.names or self.fixed.get("omk"):
             return "a curved universe (`omk`)"
-        if self.fixed.get("WantTensors") or self.fixed.get("r"):
-            return "tensors"
         return None
 
 

@@ -13,12 +13,14 @@ from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.best_fit import fit_with_problem
 from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.laplace import Laplace
 from cobaya_pps.parallel import blas_threads
 
 MAX_MODELS = 20
+_NOT_DATA = ("input_params", "output_params", "speed", "path", "stop_at_error")
 _MOST_BEYOND_BOUNDS = 0.1
 
 
@@ -83,21 +85,27 @@ def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) 
     return Comparison(rows, best.simulated)
 
 
-def _data(model: Model) -> tuple[list[Any], list[str]]:
-    """What two models must share: each CMB likelihood's options and data, and the other names."""
+def _data(model: Model) -> tuple[list[Any], dict[str, Any]]:
+    """What two models must share: each likelihood's options, and the data of this package's."""
     own = []
     for part in find_all(model, CmbComponent):
-        model_spectra = np.ones((3, part.core.lmax + 1))
+        model_spectra = np.ones((max(part.core.n_spectra, 3), part.core.lmax + 1))
         values = [one.data.round(4).tolist() for one in part.core.measurements(model_spectra)]
         own.append((part.get_version()["options"], values))
     ours = CmbComponent | Smoothness
-    return sorted(own), sorted(k for k, v in model.likelihood.items() if not isinstance(v, ours))
+    others = {
+        name: {k: v for k, v in options.items() if k not in _NOT_DATA and not callable(v)}
+        for name, options in model.info()["likelihood"].items()
+        if not isinstance(model.likelihood[name], ours)
+    }
+    return sorted(own), others
 
 
 def _row(name: str, chi2: float, model: Model, peak: Laplace) -> Compared:
     problem, count = peak.problem, len(peak.x)
     dof = peak.free_parameters() if problem.strength else float(count)
-    countable = problem.likelihood is not None and not _data(model)[1]
+    counted = {other.name for other in foreign_likelihoods(model) if other.product}
+    countable = set(_data(model)[1]) <= counted and not problem.opaque
     n_data = problem.likelihood.size if countable and problem.likelihood else None
     flat = np.array([pdf.dist.name == "uniform" for pdf in model.prior.pdf])
     widths = np.where(flat, problem.parameters.upper - problem.parameters.lower, 1)

@@ -6,76 +6,76 @@ from typing import Any
 
 import camb
 import numpy as np
-from cobaya.conventions import Const
 from cobaya.log import LoggedError
 from cobaya.model import Model
 from cobaya.theory import HelperTheory
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.camb_inputs import RENAMES, CambInputs, camb_name
 from cobaya_pps.components.emulation import emulate
+from cobaya_pps.components.provided import DISTANCES, ProvidesDistances
+from cobaya_pps.components.rejections import Rejections
 from cobaya_pps.components.sampled import explore, input_values, prior_box, starting_point
-from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.components.source import Source, Wanted, cache_folder
 from cobaya_pps.response import boltzmann
+from cobaya_pps.response.distances import MAX_REDSHIFT, Distances
 from cobaya_pps.response.emulator import EmulatedResponse
-from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
-from cobaya_pps.response.kernel import CosmologyError, Kernel, Response
+from cobaya_pps.response.kernel import CosmologyError
 
 _POWER_LAW = {
     "initial_power_model",
     *inspect.signature(camb.initialpower.InitialPowerLaw.set_params).parameters,
 }
+_OF_HMCODE = {"HMCode_A_baryon", "HMCode_eta_baryon", "HMCode_logT_AGN"}
 
 
-class Cosmology(HelperTheory):
+class Cosmology(ProvidesDistances, HelperTheory):
     """The kernel, the derived parameters and the distances at the current cosmology.
-
-    Whatever a likelihood reads besides the spectra comes from CAMB's own background, so it is
-    exact even when the kernel is emulated.
 
     Attributes
     ----------
-    inputs, response
-        Set once the model is built. There is no response if no spectra are wanted.
+    wanted
+        What the likelihoods have asked of `FastCl`.
+    inputs, source
+        Set once the model is built. There is no source if nothing wanted depends on P(k).
     """
 
     def __init__(self, owner: Any) -> None:
         options = {"stop_at_error": owner.stop_at_error, "speed": 2000 if owner.emulate else 2}
         super().__init__(options, f"{owner.get_name()}.cosmology", timing=owner.timer)
-        self._owner, self.lmax, self._wants_distances = owner, 0, False
+        self._owner, self.wanted, self._highest_z = owner, Wanted(), -1.0
         self._settings = checks.mapping("extra_args", owner.extra_args)
         if primordial := sorted(_POWER_LAW & set(self._settings)):
             raise ValueError(
                 f"`extra_args` cannot set `{primordial[0]}`: the spectrum component alone sets "
-                "the primordial spectrum, and FastCl has no tensors."
+                "the primordial spectrum. Give `r` and `nt` under `params`."
             )
-        self.response: Response | None = None
+        self.source: Source | None = None
+        self.rejections = Rejections(owner.log)
 
     def get_can_support_params(self) -> set[str]:
         models = {
             key: self._settings.get(key) for key in ("dark_energy_model", "recombination_model")
         }
-        return _with_renames(camb.get_valid_numerical_params(transfer_only=True, **models))
+        valid = camb.get_valid_numerical_params(transfer_only=True, **models)
+        return _with_renames(valid | _OF_HMCODE)
 
     def get_can_provide_params(self) -> set[str]:
         return _with_renames(boltzmann.derived_names())
 
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
-        for name, options in requirements.items():
-            if name == "pps_kernel":
-                self.lmax = max(self.lmax, int(options["lmax"]), LEAST_LMAX)
-            elif name not in self.get_can_provide_params():
-                self._wants_distances = True
+        for name in set(requirements) & set(DISTANCES):
+            options = requirements[name] or {}
+            highest = np.max(options.get("z", options.get("z_pairs", np.inf)))
+            self._highest_z = max(self._highest_z, float(highest))
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
-        model = provider.model
-        read = model.requires_derived & self.get_can_provide_params()
+        model, self.source = provider.model, None
+        derived = [*self.output_params, *model.requires_derived & self.get_can_provide_params()]
         self._outputs = [(name, camb_name(name)) for name in self.output_params]
-        self._wants_background = self._wants_distances or bool(read) or not self.lmax
         with logged(self._owner):
             if twice := [name for name in self.input_params if camb_name(name) in self._settings]:
                 raise ValueError(f"`{twice[0]}` is in both `params` and `extra_args`. Remove one.")
@@ -85,63 +85,65 @@ class Cosmology(HelperTheory):
                     f"FastCl cannot describe {limitation}. "
                     "Use `camb` with `external_primordial_pk: true` in its place."
                 )
-            self._try_camb(model, [*self.output_params, *read])
-            if self.lmax:
-                self.response = self._make_response(model)
+            self._try_camb(model, derived)
+            self._needs_background = not self.wanted.lmax or self._highest_z > MAX_REDSHIFT
+            if self.wanted.lmax:
+                distances = self._highest_z >= 0 and not self._needs_background
+                cache = cache_folder(self._owner.cache)
+                self.source = Source.of(model, self.inputs, self.wanted, cache, distances)
+                if self._owner.emulate and self.inputs.varying:
+                    names = [] if self._needs_background else list(map(camb_name, derived))
+                    self.source = emulate(model, self._owner, self.source, names)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
         cosmology = np.array([params[name] for name in self.inputs.varying])
         values: Mapping[str, float]
         try:
-            if self._wants_background:
+            if self.source is not None:
+                kernel = self.source.linear.at(cosmology)
+                state["kernel"], values = self.source.observe(kernel, cosmology), kernel.derived
+                if self.source.exact.products.distances:
+                    extras = self.source.exact.products.split(kernel.extras, kernel.matrix.shape[1])
+                    state["background"] = Distances(extras.distances)
+            if self._needs_background:
                 state["background"], values = boltzmann.background(self.inputs.args(cosmology))
-            if self.response is not None:
-                state["kernel"] = kernel = self.response.at(cosmology)
-                if not self._wants_background:
-                    values = kernel.derived
         except CosmologyError as error:
-            if self.stop_at_error:
-                raise LoggedError(self.log, "%s Parameters: %r", error, params) from error
-            self.log.debug("Zero likelihood at %r. %s", params, error)
-            return False
+            self.rejections.tried += 1
+            return self.reject(error, params)
         # Always stored: Cobaya would otherwise run CAMB again when they are next wanted.
         state["derived"] = {name: values[key] for name, key in self._outputs}
         state["values"] = values
         return True
 
+    def reject(self, error: CosmologyError, params: Mapping[str, float]) -> bool:
+        """Count a point for which CAMB has no answer, or stop there if the user asked for that."""
+        if self.stop_at_error:
+            raise LoggedError(self.log, "%s Parameters: %r", error, params) from error
+        self.log.debug("Zero likelihood at %r. %s", params, error)
+        self.rejections.add(error)
+        return False
+
     def close(self, *args: Any) -> None:
-        if isinstance(self.response, EmulatedResponse) and self.response.exact_calls:
-            calls = self.response.exact_calls
+        linear = self.source and self.source.linear
+        if isinstance(linear, EmulatedResponse) and linear.exact_calls:
+            calls = linear.exact_calls
             self.log.info("%d cosmologies lay outside the emulator and went to CAMB.", calls)
+        self.rejections.report()
 
     def temperature(self) -> float:
         """The current CMB temperature in kelvin."""
         fixed = self.inputs.fixed.get("TCMB", camb.constants.COBE_CMBTemp)
         return float(self.current_state["params"].get("TCMB", fixed))
 
+    def background(self) -> Any:
+        return self.current_state["background"]
+
     def get_param(self, p: str) -> float:
         return float(self.current_state["values"][camb_name(p)])
 
-    def get_pps_kernel(self) -> Kernel:
+    def get_pps_kernel(self) -> Any:
+        """A `Kernel`, or with lensing, tensors or sigma8 an `ObservedKernel`."""
         return self.current_state["kernel"]
-
-    def get_Hubble(self, z: Any, units: str = "km/s/Mpc") -> Array:
-        """H(z), in ``km/s/Mpc`` or ``1/Mpc``."""
-        factor = {"km/s/Mpc": Const.c_km_s, "1/Mpc": 1}[units]
-        return factor * self.current_state["background"].h_of_z(_redshifts(z))
-
-    def get_angular_diameter_distance(self, z: Any) -> Array:
-        """In Mpc."""
-        return self.current_state["background"].angular_diameter_distance(_redshifts(z))
-
-    def get_comoving_radial_distance(self, z: Any) -> Array:
-        """In Mpc."""
-        return self.current_state["background"].comoving_radial_distance(_redshifts(z))
-
-    def get_angular_diameter_distance_2(self, z_pairs: Any) -> Array:
-        """In Mpc, between the redshifts of each pair; 0 where the first is the higher."""
-        near, far = (_redshifts(z) for z in np.atleast_2d(z_pairs).T)
-        return np.maximum(self.current_state["background"].angular_diameter_distance2(near, far), 0)
 
     def _try_camb(self, model: Model, derived: Sequence[str]) -> None:
         """Find at set-up what would otherwise make every point fail."""
@@ -159,18 +161,6 @@ class Cosmology(HelperTheory):
             return
         raise ValueError(f"No cosmology tried in the prior works. {failures[0]}")
 
-    def _make_response(self, model: Model) -> Response:
-        basis = spectrum_theory(model).spectrum(model).basis
-        exact = ExactResponse(basis, self.lmax, self.inputs.fixed, self.inputs.names)
-        if not (self._owner.emulate and self.inputs.varying):
-            return exact
-        derived = [] if self._wants_background else [key for _, key in self._outputs]
-        return emulate(model, self._owner, self.inputs, exact, derived)
-
 
 def _with_renames(names: Any) -> set[str]:
     return {*names, *(alias for alias, name in RENAMES.items() if name in names)}
-
-
-def _redshifts(z: Any) -> Array:
-    return np.array(z, dtype=float, ndmin=1)

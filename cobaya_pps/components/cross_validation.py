@@ -10,12 +10,13 @@ from tqdm import tqdm
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
+from cobaya_pps.components.at_cosmology import AtCosmology
 from cobaya_pps.components.best_fit import problem_of
 from cobaya_pps.components.half_chains import chain_scores
-from cobaya_pps.components.node_model import AtCosmology, NodeModel
-from cobaya_pps.components.pinned import fixed_params
+from cobaya_pps.components.node_model import NodeModel
+from cobaya_pps.components.pinned import Pinned, fixed_params, pin
 from cobaya_pps.inference.curve import CrossValidation
-from cobaya_pps.inference.strength import EVIDENCE
+from cobaya_pps.inference.strength import EVIDENCE, GCV
 from cobaya_pps.inference.validation import (
     LEAVE_ONE_OUT,
     METHODS,
@@ -28,25 +29,30 @@ from cobaya_pps.parallel import blas_threads
 
 CHAINS = "chains"
 MAX_STRENGTHS, MAX_FOLDS = 200, 50
+_HELD, _LINEAR, _FULL = "held", "linear", "full"
 _ROUNDING = 0.02
 _DEFAULTS: dict[str, Any] = {
     "method": LEAVE_ONE_OUT,
     "strengths": None,
     "folds": 10,
     "cosmology": {},
-    "refit_cosmology": False,
+    "refit_cosmology": None,
     "positive": None,
 }
 
 
-class Scan:
+class StrengthScan:
     """The ``cv`` block of `info` with `changes`, checked before any work."""
 
     def __init__(self, info: inputs.Info, changes: Mapping[str, Any]) -> None:
         block = checks.settings("cv", _DEFAULTS, info.get("cv"), changes)
         self.method = checks.choice("method", block["method"], (*METHODS, CHAINS))
         self._folds = checks.integer("folds", block["folds"], 2, MAX_FOLDS)
-        self._refit = checks.flag("refit_cosmology", block["refit_cosmology"])
+        self._refit = block["refit_cosmology"]
+        if self._refit is not None:
+            checks.flag("refit_cosmology", self._refit)
+        deconvolve = checks.mapping("deconvolve", info.get("deconvolve"))
+        self._as_deconvolve = "deconvolve" in info and deconvolve.get("fit_cosmology") is not False
         sampled = self._refit or self.method == CHAINS
         positive = block["positive"]
         if positive is None:  # Follow the fit for which the strength is wanted.
@@ -68,23 +74,33 @@ class Scan:
     ) -> CrossValidation:
         """Score each strength. Any chains go under the prefix `chains`."""
         with blas_threads(self._model.penalty.size):
-            setting = AtCosmology(self._model, {}, packages_path=packages_path)
-            fit, pinned = setting.deconvolver.reference, setting.pinned
+            pinned = pin(self._model.info, {}, packages_path)
+            route = self._route(pinned)
+            setting = AtCosmology(self._model, pinned, pinned.free if route == _LINEAR else [])
+            fit = setting.deconvolver.reference
             strengths = self._strengths
             if strengths is None:
                 strengths = default_strengths(fit, setting.likelihood)
-            notes = [] if self._refit else list(pinned.notes)
+            notes = (
+                pinned.notes(held=route == _HELD) if self.method != CHAINS or route == _HELD else []
+            )
+            if setting.free:
+                notes.append(
+                    "The sampled parameters are fitted too, with the spectra linear in them."
+                )
             if strengths[-1] == 0 and (self.method == EVIDENCE or fit.modes.rank < len(fit.y)):
                 strengths = strengths[:-1]
                 if self._strengths is not None:
                     notes.append("Strength 0 is left out: its prior or its fit is not defined.")
             if self.method == CHAINS:
-                held = {} if self._refit else pinned.held
+                held = pinned.held if route == _HELD else {}
                 found = chain_scores(self._model, held, strengths, chains, packages_path, force)
                 scores, errors, reason = *found, "the chains cannot be reweighted that far"
                 noise = 2**0.5 * float(errors[np.isfinite(scores)].max(initial=0))
             else:
-                strengths, scores, errors, noise = self._direct(setting, strengths, packages_path)
+                strengths, scores, errors, noise = self._direct(
+                    setting, strengths, route == _FULL, packages_path
+                )
                 reason = "a fit did not converge, or left no valid model"
         if (kept := np.isfinite(scores)).sum() < 2:
             raise ValueError(f"Fewer than two strengths could be scored: {reason}.")
@@ -103,11 +119,26 @@ class Scan:
             notes=notes,
         )
 
+    def _route(self, pinned: Pinned) -> str:
+        """What becomes of the sampled parameters. Full fits of lensed data would take hours."""
+        is_slow = bool(pinned.source.is_costly or pinned.problem.opaque)
+        if self.method == CHAINS:
+            return _FULL if self._refit else _HELD
+        if self._refit is None:
+            return _LINEAR if is_slow or self._as_deconvolve else _HELD
+        return _HELD if not self._refit else _LINEAR if is_slow else _FULL
+
     def _direct(
-        self, setting: AtCosmology, strengths: Array, packages_path: str | None
+        self, setting: AtCosmology, strengths: Array, full: bool, packages_path: str | None
     ) -> tuple[Array, Array, Array, float]:
         """Strengths, scores, their errors, and the difference that may be numerical."""
-        if not self._refit:
+        if self.method not in (EVIDENCE, GCV) and not len(setting.likelihood.ell):
+            raise ValueError(
+                f"`method: {self.method}` holds data out, and "
+                f"`{setting.pinned.problem.opaque[0].name}` gives only its total. "
+                f"Use `method: {EVIDENCE}` or `{GCV}`."
+            )
+        if not full:
             fit, widths = setting.deconvolver.reference, np.diff(self._model.bounds)[:, 0]
             validator = Validator(fit.problem, fit.each, self.method, widths, self._folds)
             return *self._tabulate(validator, strengths, setting.likelihood.ell), _ROUNDING
@@ -135,7 +166,11 @@ class Scan:
                 found[strength] = validator(strength) or failed
         best, rows = found[lowest()].terms, []
         for strength, one in sorted(found.items(), reverse=True):
-            differences = np.nan if best is None or one.terms is None else (one.terms - best)[ell]
+            differences = (
+                np.nan
+                if best is None or one.terms is None or not len(ell)
+                else (one.terms - best)[ell]
+            )
             rows.append((strength, one.value, np.sqrt(len(ell)) * np.std(differences)))
         strengths, scores, errors = np.transpose(rows)
         return strengths, scores, errors

@@ -8,11 +8,11 @@ import numpy as np
 from cobaya.yaml import yaml_dump
 
 from cobaya_pps import __version__
-from cobaya_pps.arrays import TT, stretches
+from cobaya_pps.arrays import TT, Array, stretches
+from cobaya_pps.components.at_cosmology import AtCosmology
 from cobaya_pps.components.deconvolution_options import HOLD, Options, Variant
-from cobaya_pps.components.node_model import AtCosmology
-from cobaya_pps.components.pinned import over_power_law
-from cobaya_pps.inference.deconvolver import Solution
+from cobaya_pps.components.pinned import over_power_law, pin, power_law
+from cobaya_pps.inference.deconvolver import Deconvolver, Solution
 from cobaya_pps.inference.mocks import Mocks
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.null import Null
@@ -21,87 +21,124 @@ from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, Nul
 from cobaya_pps.inference.scan import Scan
 from cobaya_pps.inference.significance import Stretch, Tests
 from cobaya_pps.inference.windows import Windows
-from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.parallel import blas_threads
 
 _CALIBRATION, _NULLS, _INJECTIONS = range(3)
 
 
-class Analysis(AtCosmology):
-    """The problem that `options` describe, with its nulls and ranges."""
+class Analysis:
+    """The problem that `options` describe, with its nulls and ranges.
+
+    Every test is made with the model linearised at the best power law, for the data and the mocks
+    alike. Only `estimate` goes on to the full model.
+    """
 
     def __init__(
         self, options: Options, cosmology: Mapping[str, Any], packages_path: str | None = None
     ) -> None:
-        super().__init__(options.model, cosmology, options.resolutions, packages_path)
-        self.reach = reach(self.transfers, self.power_law)
+        self.pinned = pinned = pin(options.model.info, cosmology, packages_path)
+        self._fits_cosmology = options.fit_cosmology
+        free = pinned.free if options.fit_cosmology else []
+        self.setting = setting = AtCosmology(options.model, pinned, free, options.resolutions)
+        self.deconvolver, self.likelihood = setting.deconvolver, setting.likelihood
+        self.power_law = power_law(setting.view, self.likelihood)
+        self.reach = reach(setting.view.kernel, self.power_law)
         self.nulls = [
-            Null(name, template, self.transfers.kernel(template.basis), self.likelihood)
+            Null(name, template, setting.view.kernel(template.basis), self.likelihood)
             for name, template in options.nulls.items()
         ]
         self.stretches = [Stretch(self.deconvolver, *ends) for ends in options.ranges]
 
-    def estimate(self, name: str, solution: Solution, modes: Modes) -> Estimate:
-        """`solution`, with the errors of its own `modes`."""
-        k, null, strength = self.deconvolver.k, self.nulls[0], solution.strength
-        power, slope = self.deconvolver.power(solution.y)
-        first, second = (slope * sigma for sigma in modes.sigmas(strength))
+    def estimate(
+        self, name: str, first: Solution, values: Array | None = None
+    ) -> tuple[Estimate, Deconvolver, Modes]:
+        """The reconstruction that starts from the solution `first`, and the fit that it ends with.
+
+        `values` replace some of the data, and must have done so for `first` too.
+        """
+        setting, solution = self.setting.settle(first, values)
+        deconvolver, null, strength = setting.deconvolver, self.nulls[0], solution.strength
+        data = setting.altered(values)
+        k, modes = deconvolver.k, deconvolver.about(solution.y, setting.with_free(data)).modes
+        power, slope = deconvolver.power(solution.y)
+        sigma_I, sigma_II = (slope * sigma for sigma in modes.sigmas(strength))
         unseen = (k < self.reach[0]) | (k > self.reach[1])
-        notes = [*self.pinned.notes, *solution.notes]
+        move, errors = setting.move(solution, data)
+        notes = self.pinned.notes(held=not self._fits_cosmology)
+        notes += self._fitted(setting.x + move, errors) if self._fits_cosmology else []
+        notes += dict.fromkeys([*first.notes, *solution.notes])
         if negative := stretches(k, power < 0):
             notes.append(
                 f"P is negative at {np.sum(power < 0)} of {len(k)} nodes, between k = "
                 f"{negative[0][0]:.3g} and {negative[-1][1]:.3g}. "
                 "`quantity: lnP` keeps it positive."
             )
-        return Estimate(
+        estimate = Estimate(
             name=name,
             k=k,
             power=power,
-            sigma_I=first,
-            sigma_II=second,
-            logarithmic=self.deconvolver.spectrum.scale.logarithmic,
-            unconstrained=unseen | (first > slope * self.deconvolver.doubling),
-            dl=solution.dl,
+            sigma_I=sigma_I,
+            sigma_II=sigma_II,
+            logarithmic=deconvolver.spectrum.scale.logarithmic,
+            unconstrained=unseen | (sigma_I > slope * deconvolver.doubling),
+            dl=self.spectra_only(solution.dl),
             chi2=solution.chi2,
-            n_data=self.likelihood.size,
+            n_data=data.size,
             dof=modes.dof(strength),
             strength=strength,
             null_power=null.template.power(null.params, k),
             departures=[
-                stretch.departure(
-                    solution.y, self.deconvolver.expected(null.dl, strength), strength
-                )
+                stretch.departure(first.y, self.deconvolver.expected(null.dl, strength), strength)
                 for stretch in self.stretches
             ],
-            cosmology=self.pinned.cosmology,
+            cosmology=self.pinned.cosmology_at(setting.x + move),
             notes=notes,
         )
+        return estimate, deconvolver, modes
 
-    def altered(self, variant: Variant) -> CmbLikelihood:
-        """The data, with the replacements that `variant` asks for."""
-        model = self.nulls[0].dl
-        measured = self.likelihood.measurements(model)
-        of_tt = {ell for one in measured if one.spectrum == TT for ell in one.ell.tolist()}
-        if missing := sorted(set(variant.replace_tt) - of_tt):
-            raise ValueError(f"`variants.{variant.name}`: the data have no TT at l = {missing[0]}.")
-        ell = np.intersect1d(variant.replace_by_model, np.hstack([one.ell for one in measured]))
-        if variant.replace_by_model and not ell.size:
+    def spectra_only(self, dl: Array) -> Array:
+        """`dl` without any row of nuisance parameters."""
+        return dl[: self.pinned.source.exact.shape[0]]
+
+    def replacements(self, variant: Variant) -> Array | None:
+        """The data that `variant` asks for in place of the measured ones, laid out like ``dl``."""
+        if not (variant.replace_tt or variant.replace_by_model):
+            return None
+        model, data = self.nulls[0].dl, self.setting.measured
+        values, rows = np.full_like(model, np.nan), len(self.spectra_only(model))
+        values[rows:] = model[rows:]
+        ell = [ell for ell in variant.replace_by_model if ell < model.shape[1]]
+        values[:, ell] = model[:, ell]
+        if variant.replace_by_model and data.replaced(values).chi2(model) == data.chi2(model):
             raise ValueError(f"`variants.{variant.name}`: `replace_by_model` covers no data.")
-        values = np.full_like(model, np.nan)
-        values[:, ell.astype(int)] = model[:, ell.astype(int)]
-        values[TT, list(variant.replace_tt)] = list(variant.replace_tt.values())
-        return self.likelihood.replaced(values)
+        for ell_tt, power in variant.replace_tt.items():
+            probe = np.full_like(model, np.nan)
+            probe[TT, ell_tt : ell_tt + 1] = 1.234 * model[TT, ell_tt : ell_tt + 1]
+            if data.replaced(probe).chi2(model) == data.chi2(model):
+                raise ValueError(f"`variants.{variant.name}`: the data have no TT at l = {ell_tt}.")
+            values[TT, ell_tt] = power
+        return values
+
+    def _fitted(self, x: Array, errors: Array) -> list[str]:
+        names, own = self.pinned.problem.parameters.names, self.pinned.sampled
+        free = [f"{names[i]} = {x[i]:.6g} +- {errors[i]:.2g}" for i in own if errors[i] < np.inf]
+        held = [f"{names[i]} = {x[i]:.6g}" for i in own if errors[i] == np.inf]
+        return [
+            text.format(", ".join(values))
+            for text, values in (
+                ("Fitted with the nodes, and marginalised in the errors and mocks: {}.", free),
+                ("Held on a bound of its prior, which the errors leave out: {}.", held),
+            )
+            if values
+        ]
 
 
 def run_deconvolution(options: Options, name: str, packages_path: str | None) -> Deconvolution:
     """Reconstruct the data, and make every test that `options` ask for."""
     with blas_threads(options.model.penalty.size):
         analysis = Analysis(options, options.cosmology, packages_path)
-        deconvolver = analysis.deconvolver
-        solution = deconvolver.solve(analysis.likelihood, options.strength)
-        modes, strength = deconvolver.about(solution.y).modes, solution.strength
-        estimate = analysis.estimate(name, solution, modes)
+        solution = analysis.deconvolver.solve(analysis.likelihood, options.strength)
+        (estimate, final, modes), strength = analysis.estimate(name, solution), solution.strength
         variants = [
             _vary(analysis, options, one, strength, packages_path) for one in options.variants
         ]
@@ -118,11 +155,11 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         resolution_width=modes.widths(strength, np.log(estimate.k)),
         jacobian=modes.duals,
         penalty=modes.penalty,
-        unit_power=deconvolver.spectrum.unit_power,
-        nulls=nulls,
+        unit_power=final.spectrum.unit_power,
+        nulls=[replace(null, dl=analysis.spectra_only(null.dl)) for null in nulls],
         injections=injections,
         variants=variants,
-        measurements=analysis.likelihood.measurements(analysis.nulls[0].dl),
+        measurements=analysis.setting.measured.measurements(analysis.nulls[0].dl),
         simulated=analysis.pinned.simulated,
         truth=None if truth is None else truth(np.log(estimate.k)),
         inputs=yaml_dump(options.info),
@@ -137,12 +174,13 @@ def _vary(
 ) -> Estimate:
     if variant.cosmology:
         analysis = Analysis(options, options.cosmology | variant.cosmology, packages_path)
-    sky, deconvolver = analysis.altered(variant), analysis.deconvolver
+    values, setting = analysis.replacements(variant), analysis.setting
+    sky = setting.with_free(setting.altered(values))
     try:
-        solution = deconvolver.solve(sky, held if variant.strength == HOLD else variant.strength)
+        strength = held if variant.strength == HOLD else variant.strength
+        return analysis.estimate(variant.name, setting.deconvolver.solve(sky, strength), values)[0]
     except ValueError as error:
         raise ValueError(f"`variants.{variant.name}`: {error}") from error
-    return analysis.estimate(variant.name, solution, deconvolver.about(solution.y, sky).modes)
 
 
 def _test(
@@ -165,7 +203,7 @@ def _test(
     injections = []
     for i, (name, block) in enumerate(options.injections.items()):
         truth = over_power_law("inject", block, analysis.power_law)
-        dl = analysis.transfers.spectra(truth.template, truth.params)
+        dl = analysis.setting.view.spectra(truth.template, truth.params)
         power = truth(np.log(deconvolver.k))
         injections.append(
             tests.of_injection(name, power, dl, detector, mocks.stream(_INJECTIONS, i))

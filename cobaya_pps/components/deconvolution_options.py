@@ -28,6 +28,7 @@ DEFAULTS: dict[str, Any] = {
     "scan": True,
     "inject": [],
     "cosmology": {},
+    "fit_cosmology": True,
     "variants": {},
 }
 LEAST_MOCKS, MAX_MOCKS = 20, 1_000_000
@@ -75,6 +76,7 @@ class Options:
         held = checks.choice("mock_strength", block["mock_strength"], (HOLD, "choose")) == HOLD
         self.rule = None if held or not isinstance(self.strength, str) else self.strength
         self.cosmology = checks.mapping("cosmology", block["cosmology"])
+        self.fit_cosmology = checks.flag("fit_cosmology", block["fit_cosmology"])
         self.ranges = _ranges(block["ranges"], np.exp(model.spectrum.curve.edges[[0, -1]]))
         self.scan = _scan(block["scan"])
         self.nulls = {

@@ -1,52 +1,53 @@
 """Handing the emulator its domain and its error measure, once the model is built."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from cobaya.model import Model
-from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array
-from cobaya_pps.components.base import find_all
+from cobaya_pps.arrays import TT, Array
 from cobaya_pps.components.camb_inputs import CambInputs, camb_name
-from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
-from cobaya_pps.components.problem import own_problem
+from cobaya_pps.components.foreign import foreign_likelihoods
+from cobaya_pps.components.problem import entangled, make_problem
 from cobaya_pps.components.sampled import drivers, explore, prior_box
+from cobaya_pps.components.source import Source
 from cobaya_pps.inference.accuracy import Chi2Measure
-from cobaya_pps.inference.newton import minimise
+from cobaya_pps.inference.approach import approach
+from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import Joint
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response.domain import Domain
 from cobaya_pps.response.emulator import train
-from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import Response
-
-CACHE_VARIABLE = "COBAYA_PPS_CACHE"
+from cobaya_pps.response.observed import with_kernels
 
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
 
 
-def emulate(
-    model: Model, options: Any, inputs: CambInputs, exact: ExactResponse, derived: Sequence[str]
-) -> Response:
-    """The emulator for the `FastCl` component `options`, or `exact` if none is good enough."""
-    log = options.log
+def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) -> Source:
+    """`source` with the emulator that the `FastCl` component `options` asks for, if one passes."""
+    log, inputs = options.log, source.inputs
     with threadpool_limits(1, user_api="blas"):
-        problem = _test_problem(model, inputs, exact)
-        domain = _first_domain(model, inputs, options.domain)
+        problem = make_problem(model, source.for_fits(), whole=False)
+        has_data, best = bool(problem.likelihood or problem.opaque), None
+        box, given = _given_box(model, inputs, options.domain)
+        if source.is_costly and has_data:
+            # No table could follow lensed data across the usual priors, so none is tried.
+            log.info("Finding the best fit, about which to emulate.")
+            best = approach(problem, enough=4)
+            box = np.where(given[:, None], box, _reach(model, problem, best))
+            domain = _domain(model, inputs, box, np.ones_like(given))
+        else:
+            domain = _domain(model, inputs, box, given)
+        judged = _with_stand_in(model, source, problem)
         while True:
             log.info("Preparing the emulator for %s.", domain.describe())
-            measure = Chi2Measure(problem)
-            result = train(
-                exact, domain, measure, options.tolerance, derived, _cache(options.cache)
-            )
+            measure = Chi2Measure(judged, best)
+            result = train(source.exact, domain, measure, options.tolerance, derived, source.cache)
             if result.response is not None:
                 log.info(
                     "The emulator passed with an error of %.3f in chi-squared "
@@ -55,11 +56,12 @@ def emulate(
                     result.n_runs,
                     result.n_runs - result.n_computed,
                 )
-                return result.response
-            if result.table is None or not find_all(model, CmbComponent):
+                return source.with_kernels(result.response)
+            if result.table is None or not has_data:
                 break
-            fitted = replace(problem, response=result.table)
-            smaller = _near_best_fit(model, inputs, fitted).within(domain)
+            fitted = replace(problem, response=with_kernels(problem.response, result.table))
+            near = _reach(model, fitted, minimise(fitted, 1e-2, max_iterations=50))
+            smaller = _domain(model, inputs, near, np.ones_like(given)).within(domain)
             if smaller.volume > domain.volume / 4:
                 break
             log.info("An error of %.2g is too large; narrowing to the best fit.", result.error)
@@ -70,50 +72,45 @@ def emulate(
         result.error,
         options.tolerance,
     )
-    return exact
+    return source
 
 
-def _cache(option: Any) -> Path | None:
-    if option is False:
-        return None
-    folder = option or os.environ.get(CACHE_VARIABLE) or user_cache_path("cobaya_pps")
-    return Path(str(folder)).expanduser()
-
-
-def _first_domain(model: Model, inputs: CambInputs, option: Any) -> Domain:
+def _given_box(model: Model, inputs: CambInputs, option: Any) -> tuple[Array, Array]:
+    """The priors' ranges with those of the option ``domain`` put in, and which those are."""
     names, box = list(model.parameterization.sampled_params()), prior_box(model)
-    allowed = [names[i] for i in drivers(model, inputs.varying)]
-    given = checks.mapping("domain", option, allowed)
+    given = checks.mapping("domain", option, [names[i] for i in drivers(model, inputs.varying)])
     for name, ends in given.items():
         box[names.index(name)] = checks.interval(f"domain.{name}", ends)
-    unlimited = [
-        camb_name(name)
-        for name in inputs.varying
-        if any(names[i] in given for i in drivers(model, [name]))
-    ]
+    return box, np.isin(names, list(given))
+
+
+def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domain:
+    """For a `box` of the sampled parameters. Only a range that is not `meant` may be cut."""
+    unlimited = [camb_name(name) for name in inputs.varying if meant[drivers(model, [name])].any()]
     return Domain.around(inputs.coordinates, explore(model, inputs.varying, box), unlimited)
 
 
-def _near_best_fit(model: Model, inputs: CambInputs, problem: Problem) -> Domain:
-    best, parameters = minimise(problem, 1e-2, max_iterations=50), problem.parameters
-    reach: Array = _SIGMAS * np.sqrt(np.diag(best.covariance(parameters)))
-    ends = np.clip([best.x - reach, best.x + reach], *prior_box(model).T)
-    return Domain.around(inputs.coordinates, explore(model, inputs.varying, ends.T), inputs.names)
+def _reach(model: Model, problem: Problem, best: Optimum) -> Array:
+    """A box about `best`, rounded outwards so that small changes to a model share a cache."""
+    reach = _SIGMAS * np.sqrt(np.diag(best.covariance(problem.parameters)))
+    step = 2 ** np.floor(np.log2(reach / 2))
+    ends = np.floor((best.x - reach) / step) * step, np.ceil((best.x + reach) / step) * step
+    return np.clip(ends, *prior_box(model).T).T
 
 
-def _test_problem(model: Model, inputs: CambInputs, exact: ExactResponse) -> Problem:
+def _with_stand_in(model: Model, source: Source, problem: Problem) -> Problem:
     """The problem whose chi-squared judges the emulator.
 
-    The errors of another package's CMB likelihood are not known, so an experiment that is limited
-    by cosmic variance in temperature stands in for it.
+    The errors of a likelihood that only the whole model can evaluate are not known, so an
+    experiment that is limited by cosmic variance in temperature stands in for it.
     """
-    problem = own_problem(model, inputs, exact)
-    parts = [] if problem.likelihood is None else [problem.likelihood]
-    if (wanted := foreign_spectra(model)) or not parts:
-        dl = problem.spectra(problem.parameters.start)
-        if dl is None:
-            raise ValueError("The model is not valid at the `ref` point, which the emulator needs.")
-        lmax = max(wanted.values(), default=exact.grid.lmax)
-        ideal = Experiment(beam_fwhm=0, noise_t=0, noise_e=10, sky_fraction=0.9, lmax=lmax)
-        parts.append(ideal.observe(dl, polarised=set(wanted) != {"tt"}))
-    return replace(problem, likelihood=Joint(parts))
+    others = foreign_likelihoods(model)
+    reads = [other.reads for other in others if other.name in entangled(others) and other.reads]
+    if not reads and (problem.likelihood or problem.opaque):
+        return problem
+    if (dl := problem.spectra(problem.parameters.start)) is None:
+        raise ValueError("The model is not valid at the `ref` point, which the emulator needs.")
+    lmax = max((max(one.values()) for one in reads), default=source.exact.shape[1] - 1)
+    ideal = Experiment(beam_fwhm=0, noise_t=0, noise_e=10, sky_fraction=0.9, lmax=lmax)
+    sky = ideal.observe(dl[:3], polarised=not reads or any(set(one) != {TT} for one in reads))
+    return replace(problem, likelihood=Joint([*filter(None, [problem.likelihood]), sky]))

@@ -8,20 +8,20 @@ from cobaya.log import LoggedError
 from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import SPECTRA, Array
-from cobaya_pps.components.base import Component
+from cobaya_pps.arrays import PP, Array
+from cobaya_pps.components.base import Component, logged
 from cobaya_pps.components.cosmology import Cosmology
-from cobaya_pps.response.boltzmann import FIRAS_MICROKELVIN
+from cobaya_pps.components.provided import as_cls
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.response.kernel import CosmologyError
 
-_LENSED = ("Cl", "lensed_scal_Cl")
 _MATTER = ("Pk_grid", "Pk_interpolator", "sigma_R", "sigma8_z", "fsigma8", "source_Cl", "CAMBdata")
-_USE_CAMB = "use `camb` with `external_primordial_pk: true` in place of FastCl"
 
 
 class FastCl(Component):
     r"""
-    Unlensed CMB spectra as a matrix product with the primordial spectrum. The matrix comes from
-    CAMB \cite{Lewis:1999bs,Howlett:2012mh}, exactly or interpolated over cosmology.
+    CMB spectra as a matrix product with the primordial spectrum, then lensed. The matrix comes
+    from CAMB \cite{Lewis:1999bs,Howlett:2012mh}, exactly or interpolated over cosmology.
     """
 
     extra_args: Any
@@ -53,56 +53,78 @@ class FastCl(Component):
 
     def get_can_provide(self) -> tuple[str, ...]:
         """Products that are claimed only so that they can be refused with a reason."""
-        return (*_LENSED, *_MATTER)
+        return _MATTER
 
     def get_can_provide_params(self) -> list[str]:
         return ["sigma8"]
 
     def must_provide(self, **requirements: Any) -> dict[str, Any]:
         super().must_provide(**requirements)
-        for name in requirements:
-            if name in _LENSED:
-                raise LoggedError(
-                    self.log,
-                    f"A likelihood asks for lensed spectra (`{name}`), and FastCl has only "
-                    f"unlensed ones. Set `lensed: false` if it allows that, or {_USE_CAMB}.",
-                )
-            if name != "unlensed_Cl":
-                raise LoggedError(self.log, f"FastCl does not compute `{name}`: {_USE_CAMB}.")
-        wanted = {name.lower(): lmax for name, lmax in requirements["unlensed_Cl"].items()}
-        if unknown := set(wanted) - {*SPECTRA, "et", "bb"}:
-            raise LoggedError(self.log, f"`unlensed_Cl` has no spectrum `{unknown.pop()}`.")
-        return {"pps_kernel": {"lmax": max(wanted.values())}, "pps_nodes": {"for_spectra": True}}
+        with logged(self):
+            for name, options in requirements.items():
+                if name in _MATTER:
+                    raise ValueError(
+                        f"FastCl does not compute `{name}`: use `camb` with "
+                        "`external_primordial_pk: true` in its place."
+                    )
+                self.cosmology.wanted.add(name, options)
+        return {"pps_kernel": None, "pps_nodes": {"for_spectra": True}}
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
-        self._nodes = provider.get_pps_nodes
+        with logged(self):
+            self._theory = spectrum_theory(provider.model)
 
-    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        if self.cosmology.lmax:
-            state["dl"] = self.cosmology.get_pps_kernel().spectra(self._nodes())
+    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
+        cosmology = self.cosmology
+        cosmology.rejections.tried += 1
+        if not cosmology.wanted.lmax:
+            return True
+        kernel, nodes = cosmology.get_pps_kernel(), self._theory.get_pps_nodes()
+        if self._theory.tensor_inputs:
+            kernel = kernel.given(self._theory.tensor_values())
+        try:
+            state["dl"], state["kernel"], state["nodes"] = kernel.spectra(nodes), kernel, nodes
+        except CosmologyError as error:
+            return cosmology.reject(error, self.provider.params)
+        if "sigma8" in self.output_params:
+            state["derived"] = {"sigma8": kernel.sigma8(nodes)}
+        return True
 
-    def current_dl(self) -> Array:
+    def get_param(self, p: str) -> float:
+        """sigma8, for the current P(k)."""
+        return float(self.current_state["kernel"].sigma8(self.current_state["nodes"]))
+
+    def current_dl(self, lensed: bool) -> Array:
         """The current ``dl``, in FIRAS-calibrated uK^2. It must not be changed."""
-        return self.current_state["dl"]
+        state = self.current_state
+        if lensed == self.cosmology.wanted.lensed:
+            return state["dl"]
+        if lensed:
+            raise LoggedError(self.log, "No lensed spectra were computed: require `Cl` first.")
+        return state["kernel"].unlensed(state["nodes"])[:PP]
+
+    def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Array]:
+        """The lensed spectra with any tensors, and the potential, as from Cobaya's ``camb``."""
+        return self._as_cls(self.current_dl(True), ell_factor, units)
 
     def get_unlensed_Cl(
         self, ell_factor: bool = False, units: str = "FIRASmuK2"
     ) -> dict[str, Array]:
-        """The spectra by name, as from Cobaya's ``camb``."""
-        kelvin, firas = self.cosmology.temperature(), FIRAS_MICROKELVIN
-        scales = {
-            "1": 1,
-            "K2": kelvin,
-            "muK2": 1e6 * kelvin,
-            "FIRASK2": 1e-6 * firas,
-            "FIRASmuK2": firas,
-        }
-        if units not in scales:
-            raise LoggedError(self.log, "`units` must be one of %s; not %r.", list(scales), units)
-        spectra = self.current_dl() * (scales[units] / firas) ** 2
-        ell = np.arange(spectra.shape[1])
-        if not ell_factor:
-            spectra[:, 1:] *= 2 * np.pi / (ell[1:] * (ell[1:] + 1))
-        tt, te, ee = spectra
-        return {"ell": ell, "tt": tt, "te": te, "et": te, "ee": ee, "bb": np.zeros(len(ell))}
+        """As `get_Cl`, without lensing or the potential."""
+        return self._as_cls(self.current_dl(False), ell_factor, units)
+
+    def get_lensed_scal_Cl(
+        self, ell_factor: bool = False, units: str = "FIRASmuK2"
+    ) -> dict[str, Array]:
+        """As `get_Cl`, without tensors."""
+        dl, state = self.current_dl(True), self.current_state
+        if count := len(self._theory.tensor_inputs):
+            dl = state["kernel"].given(np.zeros(count)).spectra(state["nodes"], trust=True)
+        return self._as_cls(dl, ell_factor, units)
+
+    def _as_cls(self, dl: Array, ell_factor: bool, units: str) -> dict[str, Array]:
+        try:
+            return as_cls(dl, ell_factor, units, self.cosmology.temperature())
+        except ValueError as error:
+            raise LoggedError(self.log, "%s", error) from error

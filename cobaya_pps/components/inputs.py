@@ -12,7 +12,6 @@ from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks
 from cobaya_pps.components.fast_cl import FastCl
-from cobaya_pps.response.sampling import EVERY_L
 
 Info: TypeAlias = dict[str, Any]
 Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -50,17 +49,27 @@ def without_emulator(info: Info) -> Info:
     return {**info, "theory": {**info["theory"], **changed}}
 
 
-def with_stock_camb(info: Info, extra_args: Mapping[str, Any] | None = None) -> Info:
-    """`info` with Cobaya's own ``camb`` computing every multipole, in place of any `FastCl`."""
+def emulates(info: Info) -> bool:
+    """Whether `info` asks for the emulator."""
+    return any(options.get("emulate") for options in blocks(info, "theory", FastCl).values())
+
+
+def with_stock_camb(
+    info: Info, defaults: Mapping[str, Any], overrides: Mapping[str, Any] | None = None
+) -> Info:
+    """`info` with Cobaya's own ``camb`` in place of any `FastCl`, and with changed settings.
+
+    `defaults` are those of `FastCl` that ``camb`` lacks. `overrides` replace the input's.
+    """
     theories = dict(info["theory"])
     for name, options in blocks(info, "theory", FastCl).items():
         del theories[name]
-        settings = {"lens_potential_accuracy": 0, **(options.get("extra_args") or {})}
+        settings = {**defaults, **(options.get("extra_args") or {})}
         theories["camb"] = {"external_primordial_pk": True, "extra_args": settings}
     for name, options in blocks({"theory": theories}, "theory", CAMB).items():
-        settings = {**(options.get("extra_args") or {}), "lSampleBoost": EVERY_L}
+        settings = dict(options.get("extra_args") or {})
         settings.pop("Accuracy.lSampleBoost", None)
-        theories[name] = {**options, "extra_args": {**settings, **(extra_args or {})}}
+        theories[name] = {**options, "extra_args": {**settings, **(overrides or {})}}
     return {**info, "theory": theories}
 
 

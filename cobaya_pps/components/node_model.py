@@ -1,19 +1,13 @@
 """An input's spline or bins with their penalty, set up without a Cobaya parameter for each node."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.node_theory import NodeTheory, read_bounds
-from cobaya_pps.components.pinned import pin
 from cobaya_pps.components.smoothness import Smoothness
-from cobaya_pps.inference.deconvolver import Deconvolver
 from cobaya_pps.spectrum.nodes import NodeSpectrum
-from cobaya_pps.spectrum.resolution import Resolution
 
 
 class NodeModel:
@@ -71,28 +65,3 @@ class NodeModel:
             raise ValueError("`scale_by_tau` needs `tau` under `params`.")
         unit = self.spectrum.scale.unit * np.exp(2 * tau)
         return self._theory.make_spectrum(self._options | {"unit": unit}, self.signed)
-
-
-class AtCosmology:
-    """`model` at one cosmology, from one run of CAMB that also resolves `others`."""
-
-    def __init__(
-        self,
-        model: NodeModel,
-        cosmology: Mapping[str, Any],
-        others: Sequence[Resolution] = (),
-        packages_path: str | None = None,
-    ) -> None:
-        self.pinned = pin(model.info, cosmology, packages_path)
-        self.likelihood = data = self.pinned.likelihood
-        if data.size < 10:
-            raise ValueError(f"Smoothing needs at least 10 data points, not {data.size}.")
-        spectrum, bounds = model.scaled(self.pinned.cosmology.get("tau")), model.bounds
-        if model.signed and not spectrum.scale.logarithmic:
-            bounds = np.full_like(bounds, np.inf) * [-1, 1]
-        resolutions = [spectrum.basis.resolution, *others]
-        self.transfers = self.pinned.transfers(resolutions, data.lmax, data.n_spectra)
-        self.power_law = self.pinned.power_law(self.transfers)
-        smooth = self.power_law.template.power(self.power_law.params, spectrum.curve.k)
-        kernel = self.transfers.kernel(spectrum.basis)
-        self.deconvolver = Deconvolver(spectrum, model.penalty, bounds, kernel, data, smooth)

@@ -2,29 +2,32 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from functools import reduce
-from operator import or_
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from cobaya.parameterization import is_sampled_param
+from cobaya.model import Model
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
-from cobaya_pps.components.best_fit import fit_model, spectra_source
-from cobaya_pps.components.cmb import CmbComponent, foreign_spectra
+from cobaya_pps.components.best_fit import converged_peak, spectra_source
+from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.node_theory import NodeTheory
-from cobaya_pps.components.sampled import input_values, prior_box
+from cobaya_pps.components.problem import entangled, make_problem
+from cobaya_pps.components.sampled import prior_box
 from cobaya_pps.components.smoothness import WIGGLE, Smoothness
+from cobaya_pps.components.source import Source
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.components.templates import read_template
+from cobaya_pps.components.view import View
+from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.null import Null
+from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
-from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
-from cobaya_pps.response.transfers import Transfers
+from cobaya_pps.response.observed import ObservedResponse
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.template import FREE_POWER_LAW, FixedSpectrum, Template
@@ -32,31 +35,35 @@ from cobaya_pps.spectrum.template import FREE_POWER_LAW, FixedSpectrum, Template
 
 @dataclass(frozen=True)
 class Pinned:
-    """The data of a model, and its cosmology.
+    """A model with a power law, or its own template, in place of any nodes.
 
     Attributes
     ----------
-    args
-        All the keyword arguments of ``camb.set_params``.
-    cosmology
-        The parameters among them.
-    held
-        The sampled parameters' best fit, by their names in the input.
-    template
-        If the model's own spectrum is a template: it, and its parameters at the best fit.
+    x
+        The best fit of `problem`, if there was any need to find it.
+    sampled
+        The indices in `x` of the input's own sampled parameters.
+    is_own
+        Whether the template is the input's.
     """
 
-    components: list[CmbComponent]
-    args: dict[str, Any]
-    cosmology: dict[str, float]
-    held: dict[str, float]
-    template: tuple[Spectrum, Array] | None
-    notes: list[str]
+    model: Model
+    source: Source
+    problem: Problem
+    x: Array
+    sampled: list[int]
+    is_own: bool
+    is_fitted: bool
 
     @property
-    def likelihood(self) -> CmbLikelihood:
-        cores = [component.core for component in self.components]
-        return cores[0] if len(cores) == 1 else Joint(cores)
+    def components(self) -> list[CmbComponent]:
+        return find_all(self.model, CmbComponent)
+
+    @property
+    def likelihood(self) -> CmbLikelihood | None:
+        """All the CMB data but those of the problem's opaque likelihoods."""
+        joint = self.problem.likelihood
+        return joint.parts[0] if isinstance(joint, Joint) and len(joint.parts) == 1 else joint
 
     @property
     def simulated(self) -> bool:
@@ -67,20 +74,86 @@ class Pinned:
         """The spectrum behind simulated data."""
         return next((sky.truth for sky in self.components if sky.truth), None)
 
-    def transfers(self, resolutions: Iterable[Resolution], lmax: int, n_spectra: int) -> Transfers:
-        """One run of CAMB, fine enough for a spectrum of any of these `resolutions`."""
-        basis = replace(_power_law().basis, resolution=reduce(or_, resolutions))
-        exact = ExactResponse(basis, max(lmax, LEAST_LMAX), self.args, n_spectra=n_spectra)
-        return Transfers(exact.args, exact.grid)
+    @property
+    def template(self) -> tuple[Spectrum, Array]:
+        """The template, and its parameters at `x`."""
+        return self.problem.spectrum, self.problem.parameters.split(self.x)[0]
 
-    def power_law(self, transfers: Transfers) -> Null:
-        """The power law that fits the data best."""
-        template = _power_law()
-        return Null("power law", template, transfers.kernel(template.basis), self.likelihood)
+    @property
+    def held(self) -> dict[str, float]:
+        """The sampled parameters at `x`, by their names in the input."""
+        return {self.problem.parameters.names[i]: float(self.x[i]) for i in self.sampled}
+
+    @property
+    def free(self) -> list[int]:
+        """Those of `sampled` that do not rest on a bound."""
+        resting = self.problem.parameters.at_bound(self.x)
+        return [i for i in self.sampled if not resting[i]]
+
+    def notes(self, held: bool) -> list[str]:
+        """What a reader must know of the data, and of the sampled parameters if they are `held`."""
+        notes = []
+        if held and self.held:
+            values = ", ".join(f"{name} = {value:.5g}" for name, value in self.held.items())
+            notes.append(
+                f"Held at the best fit with {'the template' if self.is_own else 'a power law'}: "
+                f"{values}. The results leave out their uncertainty."
+            )
+        if names := [other.name for other in self.problem.opaque]:
+            notes.append(
+                f"Taken as Gaussian about the fit, in the directions measured: {', '.join(names)}. "
+                "Their mocks are Gaussian, and they are never held out."
+            )
+        return notes
+
+    def cosmology_at(self, x: Array) -> dict[str, float]:
+        """CAMB's parameters, and those of the tensors and the likelihoods, at the point `x`."""
+        inputs, values = self.source.inputs, self.problem.parameters.split(x)[1]
+        args, count = inputs.args(values[: len(inputs.names)]), len(inputs.names)
+        further = zip(self.problem.response.names[count:], values[count:].tolist(), strict=True)
+        return {name: float(args[name]) for name in inputs.parameters} | dict(further)
+
+    def view(
+        self, resolutions: Iterable[Resolution], x: Array | None = None, lmax: int = 0
+    ) -> View:
+        """The spectra at `x`. Given an `lmax`, they have TE and EE whatever the data."""
+        cosmology = self.problem.parameters.split(self.x if x is None else x)[1]
+        nuisance = getattr(self.problem.response, "nuisance", ())
+        known = None if lmax or self.problem.opaque else self.likelihood
+        return View(
+            self.source, cosmology, nuisance, resolutions, lmax, known.n_spectra if known else 3
+        )
+
+    def smooth(self, view: View) -> tuple[Spectrum, Array]:
+        """A featureless spectrum that fits the data: `template`, fitted now if need be."""
+        if self.is_fitted or self.likelihood is None:
+            return self.template
+        null = power_law(view, self.likelihood)
+        return null.template, null.params
+
+    def prior_about(self, x: Array, free: list[int]) -> tuple[Array, Array]:
+        """All but the CMB as a Gaussian in the steps from `x` of `free`: its root and target.
+
+        A flat prior counts as one of the same variance about `x`, where it pulls no way.
+        """
+        parameters, own = self.problem.parameters, np.ix_(free, free)
+        box = 12 / (parameters.upper - parameters.lower) ** 2 + 1e-6 / parameters.spread**2
+        gradient, precision = np.zeros(len(free)), np.diag(box[free])
+        for term in self.problem.priors if free else ():
+            slope, curvature = term.derivatives(x)
+            gradient, precision = gradient + slope[free], precision + curvature[own]
+        lower = np.linalg.cholesky(precision)
+        return lower.T, -np.linalg.solve(lower, gradient) / 2
+
+
+def power_law(view: View, likelihood: CmbLikelihood) -> Null:
+    """The power law that fits best."""
+    template = Template(read_template("", {}, FREE_POWER_LAW))
+    return Null("power law", template, view.kernel(template.basis), likelihood)
 
 
 def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | None) -> Pinned:
-    """Hold the parameters of `info` at `cosmology`, and any still sampled at their best fit.
+    """Hold the parameters of `info` at `cosmology`, and find the best fit of any still sampled.
 
     A power law stands in for a spline or bins in that fit, and spares Cobaya their parameters.
     """
@@ -107,51 +180,48 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
     if not likelihood or not params:
         raise ValueError("The input needs a CMB likelihood, and the cosmology under `params`.")
     changed = {**info, "theory": theory, "likelihood": likelihood, "params": params}
-    with inputs.build_model(changed, packages_path, quiet=True) as model:
-        components, notes = find_all(model, CmbComponent), []
-        if foreign_spectra(model) or not components:
-            raise ValueError("This needs its CMB data from `WMAP1` or `Simulated`, and no others.")
-        if all("tt" not in checks.words("spectra", part.spectra) for part in components):
-            raise ValueError(
-                "WMAP's TE likelihood has no determinant, and alone it favours an ever larger P. "
-                "Add `tt` to `spectra`."
-            )
-        camb, x = spectra_source(model)[0], prior_box(model).mean(axis=1)
-        free = [name for name, spec in params.items() if is_sampled_param(spec)]
-        held: dict[str, float] = {}
-        if free or (model.prior.d() and not nodes):
-            best = fit_model(model)
-            x = np.array([best.params[name] for name in best.sampled])
-            if held := {name: best.params[name] for name in free}:
-                values = ", ".join(f"{name} = {value:.5g}" for name, value in held.items())
-                notes.append(
-                    f"Held at the best fit with {'a power law' if nodes else 'the template'}: "
-                    f"{values}. The results leave out their uncertainty."
-                )
-        args = camb.args(input_values(model, camb.varying, x))
-        own = spectrum_theory(model)
-        return Pinned(
-            components=components,
-            args=args,
-            cosmology={name: float(args[name]) for name in camb.parameters},
-            held=held,
-            template=None if nodes else (own.spectrum(model), input_values(model, own.inputs, x)),
-            notes=notes,
+    # A few lensed runs about the best fit cost far less than an emulator.
+    model = inputs.build_model(inputs.without_emulator(changed), packages_path, quiet=True)
+    _check_data(model)
+    if not spectra_source(model).is_costly and inputs.emulates(changed):
+        model = inputs.build_model(changed, packages_path, quiet=True)
+    source = spectra_source(model).for_fits()
+    problem, x = make_problem(model, source), prior_box(model).mean(axis=1)
+    names = list(problem.parameters.names)
+    sampled = [i for i, name in enumerate(names) if name not in spectrum_theory(model).own_inputs]
+    is_plain = not (problem.opaque or isinstance(problem.response, ObservedResponse))
+    if is_fitted := bool(names) and bool(sampled or not nodes or not is_plain):
+        x = converged_peak(problem, source.is_costly).x
+    return Pinned(model, source, problem, x, sampled, not nodes, is_fitted or not names)
+
+
+def _check_data(model: Model) -> None:
+    others, components = foreign_likelihoods(model), find_all(model, CmbComponent)
+    if names := entangled(others):
+        raise ValueError(
+            f"`{names[0]}` needs more of CAMB than either the CMB spectra or the distances, so "
+            "there is no quick way to follow it as P(k) changes. Leave it out, or run a chain."
+        )
+    if not (components or any(other.product for other in others)):
+        raise ValueError("The input needs a CMB likelihood.")
+    if not any(other.product for other in others) and all(
+        isinstance(part, WMAP1) and "tt" not in checks.words("spectra", part.spectra)
+        for part in components
+    ):
+        raise ValueError(
+            "WMAP's TE likelihood has no determinant, and alone it favours an ever larger P. "
+            "Add `tt` to `spectra`."
         )
 
 
-def over_power_law(name: str, options: Any, power_law: Null | None = None) -> FixedSpectrum:
-    """A fixed template, whose amplitude and tilt default to those of a fitted `power_law`."""
+def over_power_law(name: str, options: Any, fitted: Null | None = None) -> FixedSpectrum:
+    """A fixed template, whose amplitude and tilt default to those of a `fitted` power law."""
     template = read_template(name, options, {"amplitude": 23})
-    if power_law is not None:
-        (power,) = power_law.template.power(power_law.params, np.array([template.k_pivot]))
-        defaults = {"amplitude": power / template.scale.unit, "n_s": power_law.params[1]}
+    if fitted is not None:
+        (power,) = fitted.template.power(fitted.params, np.array([template.k_pivot]))
+        defaults = {"amplitude": power / template.scale.unit, "n_s": fitted.params[1]}
         template = read_template(name, options, defaults)
     return FixedSpectrum(name, template)
-
-
-def _power_law() -> Template:
-    return Template(read_template("", {}, FREE_POWER_LAW))
 
 
 def fixed_params(info: inputs.Info, cosmology: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The parts of a posterior that only Cobaya can evaluate, differentiated numerically."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ from cobaya.model import Model
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.components.sampled import drivers
+from cobaya_pps.differences import quadratic
 from cobaya_pps.inference.problem import Parameters
 
 MAX_DIFFERENCED = 60
@@ -45,16 +45,7 @@ class Differenced:
             point[own] += offset * steps
             return self.function(point)
 
-        axes, middle = np.eye(count), self.function(centre)
-        up, down = (np.array([at(sign * axis) for axis in axes]) for sign in (1, -1))
-        with np.errstate(invalid="ignore"):
-            slope, bend = (up - down) / 2, up + down - 2 * middle
-            hessian = np.diag(bend)
-            for i, j in itertools.combinations(range(count), 2):
-                both = at(axes[i] + axes[j]) + at(-axes[i] - axes[j]) - 2 * middle
-                hessian[i, j] = hessian[j, i] = (both - bend[i] - bend[j]) / 2
-        # Beside a hard wall there is no derivative; the fit then finds the wall by its value.
-        slope, hessian = (np.nan_to_num(a, posinf=0, neginf=0) for a in (slope, hessian))
+        slope, hessian = quadratic(at, count)  # The fit finds a hard wall by its value.
         sizes, directions = np.linalg.eigh(hessian)
         gradient, curvature = np.zeros(len(x)), np.zeros((len(x), len(x)))
         gradient[own] = (slope + hessian @ ((x - centre)[own] / steps)) / steps
@@ -80,6 +71,14 @@ def holding(parameters: Parameters, index: int) -> Differenced:
     """A term that keeps a positive parameter at its start, and gives it a width for a proposal."""
     start = parameters.start[index]
     return Differenced(lambda x: float(9 * (x[index] / start - 1) ** 2), [index], parameters)
+
+
+def background_terms(
+    name: str, chi2: Callable[[Array], float], indices: list[int], parameters: Parameters
+) -> list[Differenced]:
+    """The likelihood `name`, whose `chi2` needs no more of CAMB than its background."""
+    indices = _limited(f"The likelihood `{name}`", indices)
+    return [Differenced(chi2, indices, parameters, step=0.01, noise=2e-3)] if indices else []
 
 
 def likelihood_terms(model: Model, parameters: Parameters, names: list[str]) -> list[Differenced]:

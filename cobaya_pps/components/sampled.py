@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 from cobaya.model import Model
@@ -14,6 +15,9 @@ from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.inference.problem import Parameters
 from cobaya_pps.response.domain import Coordinates
 from cobaya_pps.spectrum.base import Spectrum
+
+if TYPE_CHECKING:
+    from cobaya_pps.components.camb_inputs import CambInputs
 
 _TAIL = 1e-9  # An unbounded prior is taken to end at six sigma.
 
@@ -80,24 +84,27 @@ def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates
 
 
 class ModelParameters(Parameters):
-    """The sampled parameters of `model`, from which the spectrum's and CAMB's inputs follow."""
+    """The sampled parameters of `model`, from which the spectrum's and CAMB's inputs follow.
+
+    The `further` inputs, of tensors and likelihoods, come after CAMB's in a cosmology.
+    """
 
     def __init__(
         self,
         model: Model,
         spectrum_inputs: Sequence[str],
         spectrum: Spectrum,
-        camb_inputs: Sequence[str],
-        coordinates: Coordinates,
+        camb: "CambInputs",
+        further: Sequence[str] = (),
     ) -> None:
         names, bounds = list(model.parameterization.sampled_params()), model.prior.bounds()
-        self._model, self._inputs = model, [*spectrum_inputs, *camb_inputs]
+        self._model, self._inputs = model, [*spectrum_inputs, *camb.varying, *further]
         spread = np.diff(prior_box(model))[:, 0] / 4
         index = {name: i for i, name in enumerate(names)}
         for name, natural in zip(spectrum_inputs, spectrum.spread, strict=True):
             if name in index:
                 spread[index[name]] = min(spread[index[name]], natural)
-        start = starting_point(model, camb_inputs, coordinates)
+        start = starting_point(model, camb.varying, camb.coordinates)
         super().__init__(names, start, bounds[:, 0], bounds[:, 1], spread, len(spectrum_inputs))
         scanned = drivers(model, [spectrum_inputs[i] for i in spectrum.scanned])
         self.scanned = [i for i in scanned if np.isfinite(bounds[i]).all()]
@@ -107,6 +114,11 @@ class ModelParameters(Parameters):
         for row, name in enumerate(self._inputs):
             if name in index:
                 self._direct[row, index[name]] = 1
+        # The usual priors are far wider than any range over which the spectra could be linear.
+        rates = abs(self.split_jacobian(start)[1][: len(camb.varying)].toarray())
+        widths = np.array([np.diff(axis.limits).item() / 4 for axis in camb.coordinates.axes])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self.spread = np.fmin(spread, np.fmin.reduce(widths[:, None] / rates, initial=np.inf))
 
     def split(self, x: Array) -> tuple[Array, Array]:
         return super().split(input_values(self._model, self._inputs, x))

@@ -9,7 +9,8 @@ import numpy as np
 from cobaya_pps import checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
-from cobaya_pps.components.pinned import Pinned, over_power_law, pin
+from cobaya_pps.components.foreign import foreign_likelihoods
+from cobaya_pps.components.pinned import Pinned, over_power_law, pin, power_law
 from cobaya_pps.components.simulated import Simulated
 from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.mocks import BATCH, Mocks
@@ -87,31 +88,36 @@ def simulate(
             like = None if folder == folders[0] else folders[0]
             survey.write(folder, skies.select(i).measurements(dl), like)
     k = np.geomspace(1e-5, 0.3, 1000)
-    result = Simulation(
-        folders, k, spectrum.power(params, k), dl, pinned.cosmology, seed, pinned.notes
-    )
+    cosmology, notes = pinned.cosmology_at(pinned.x), pinned.notes(held=True)
+    result = Simulation(folders, k, spectrum.power(params, k), dl, cosmology, seed, notes)
     files.write_json(described, result.summary())
     return result
 
 
 def _survey(pinned: Pinned) -> Survey:
-    if len(pinned.components) > 1:
+    others = [other for other in foreign_likelihoods(pinned.model) if other.reads]
+    if len(pinned.components) + len(others) > 1:
         raise ValueError("Skies are drawn for one experiment, and the input has several.")
-    (component,) = pinned.components
-    if isinstance(component, Simulated):
-        return Survey.of(Experiment.from_option(component.experiment))
-    assert isinstance(component, WMAP1)
-    return Survey.read(component.folder(), component.tt_off_diagonal, component.te_off_diagonal)
+    for component in pinned.components:
+        if isinstance(component, Simulated):
+            return Survey.of(Experiment.from_option(component.experiment))
+        if isinstance(component, WMAP1):
+            return Survey.read(
+                component.folder(), component.tt_off_diagonal, component.te_off_diagonal
+            )
+    raise ValueError("Skies are written as WMAP's files, so this needs `WMAP1` or `Simulated`.")
 
 
 def _truth(pinned: Pinned, option: Any) -> tuple[Spectrum, Array, Array]:
     """The spectrum, its parameters and its ``dl``."""
-    known = pinned.template or (pinned.truth and (pinned.truth.template, pinned.truth.params))
-    lmax = max(TT_LMAX, pinned.likelihood.lmax)
+    of_sky = (pinned.truth.template, pinned.truth.params) if pinned.truth else None
+    known = pinned.template if pinned.is_own else of_sky
     if option is None and known:
-        transfers = pinned.transfers([known[0].basis.resolution], lmax, 3)
+        view = pinned.view([known[0].basis.resolution], lmax=TT_LMAX)
     else:
-        transfers = pinned.transfers([over_power_law("spectrum", option).resolution], lmax, 3)
-        fixed = over_power_law("spectrum", option, pinned.power_law(transfers))
+        view = pinned.view([over_power_law("spectrum", option).resolution], lmax=TT_LMAX)
+        assert pinned.likelihood is not None
+        fitted = power_law(view.about(*pinned.template), pinned.likelihood)
+        fixed = over_power_law("spectrum", option, fitted)
         known = fixed.template, fixed.params
-    return *known, transfers.spectra(*known)
+    return *known, view.spectra(*known)[:3]

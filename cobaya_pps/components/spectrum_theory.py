@@ -4,15 +4,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from cobaya.log import LoggedError
 from cobaya.model import Model
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import stock_camb
 from cobaya_pps.components.base import Component, find_all, logged
+from cobaya_pps.components.rejections import Rejections
+from cobaya_pps.spectrum import tensors
 from cobaya_pps.spectrum.base import Spectrum, TauScaled
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.table import PowerTable
+
+_TENSOR_K = np.geomspace(1e-6, 1, 200)
 
 
 class SpectrumTheory(Component):
@@ -61,13 +66,23 @@ class SpectrumTheory(Component):
         self.inputs = self.own_inputs + ["tau"] * scaled
         self._spectrum: Spectrum | None = None
         self._table: PowerTable | None = None
-        self._is_read = False
+        self._is_read, self._rejections = False, Rejections(self.log)
+
+    def get_can_support_params(self) -> tuple[str, ...]:
+        return tensors.PARAMETERS
+
+    def initialize_with_params(self) -> None:
+        self.tensor_inputs = [name for name in tensors.PARAMETERS if name in self.input_params]
+        if self.tensor_inputs == ["nt"]:
+            raise LoggedError(self.log, "`nt` needs `r` under `params`.")
 
     def get_requirements(self) -> dict[str, None]:
         return {"tau": None} if self.scale_by_tau else {}
 
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
+        if "primordial_tensor_pk" in requirements and not self.tensor_inputs:
+            raise LoggedError(self.log, "`WantTensors` needs `r` under `params`.")
         self._is_read |= "primordial_scalar_pk" in requirements or any(
             (requirements.get("pps_nodes") or {}).values()
         )
@@ -77,7 +92,8 @@ class SpectrumTheory(Component):
         model = provider.model
         with logged(self):
             spectrum = self.spectrum(model)
-            stock_camb.prepare(model, spectrum, self.log)
+            stock_camb.prepare(model, spectrum, bool(self.tensor_inputs), self.log)
+            stock_camb.count_rejections(model, self._rejections)
             # With the likelihood `one`, as in `post`, products may be asked for later or never.
             if not self._is_read and "one" not in model.likelihood:
                 raise ValueError(
@@ -101,6 +117,13 @@ class SpectrumTheory(Component):
         state["nodes"] = nodes = self._spectrum.physical_nodes(values)
         return nodes is not None
 
+    def close(self, *args: Any) -> None:
+        self._rejections.report()
+
+    def tensor_values(self) -> Array:
+        """The current values of `tensor_inputs`."""
+        return np.array([self.current_state["params"][name] for name in self.tensor_inputs])
+
     def get_pps_values(self) -> Array:
         """The current values of `inputs`."""
         return self.current_state["values"]
@@ -114,6 +137,13 @@ class SpectrumTheory(Component):
         assert self._spectrum is not None
         table = self._table = self._table or PowerTable(self._spectrum)
         return {"kmin": table.k_min, "kmax": table.k_max, "Pk": table(self.get_pps_values())}
+
+    def get_primordial_tensor_pk(self) -> dict[str, Any]:
+        """The table that ``camb`` reads with ``WantTensors: true``."""
+        assert self._spectrum is not None
+        (scalar,) = self._spectrum.at(tensors.LN_PIVOT)(self.get_pps_values())
+        shape = tensors.tensor_shape(np.log(_TENSOR_K), *self.tensor_values().tolist())
+        return {"kmin": _TENSOR_K[0], "kmax": _TENSOR_K[-1], "Pk": scalar * shape}
 
 
 def spectrum_theory(model: Model) -> SpectrumTheory:

@@ -9,14 +9,21 @@ from typing import Any
 
 import numpy as np
 from cobaya.model import Model
+from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
+from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import load_chain
 from cobaya_pps.components.cmb import has_mock_data
+from cobaya_pps.components.cosmology import Cosmology
+from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.chains import systematic_picks
 from cobaya_pps.parallel import run_all
+from cobaya_pps.response import sampling
+
+_EVERY_L_UP_TO = 1500
 
 _models: dict[str, Model] = {}
 
@@ -72,7 +79,7 @@ def verify(
     packages_path: str | None = None,
     force: bool = False,
 ) -> Verification:
-    """Recompute samples of a chain with Cobaya's own ``camb``, at every multipole.
+    """Recompute samples of a chain with Cobaya's own ``camb``, as in `reference_input`.
 
     Parameters
     ----------
@@ -89,7 +96,7 @@ def verify(
     paths = [] if output is None else [files.output_path(output, "verify.json")]
     files.refuse_overwrite(paths, force)
     chain = load_chain(root, burn_in)
-    info = inputs.with_stock_camb(chain.info, checks.mapping("extra_args", extra_args))
+    info = reference_input(chain.info, checks.mapping("extra_args", extra_args), packages_path)
     rows = np.unique(systematic_picks(chain.weights, samples))
     points = [dict(zip(chain.sampled, x, strict=True)) for x in chain[chain.sampled][rows]]
     token = uuid.uuid4().hex
@@ -120,6 +127,31 @@ def verify(
     for path in paths:
         files.write_json(path, result.summary())
     return result
+
+
+def reference_input(
+    info: inputs.Info, extra_args: Mapping[str, Any], packages_path: str | None = None
+) -> inputs.Info:
+    """`info` with stock ``camb`` at every multipole, or for lensed data densely enough to equal it.
+
+    For those, every multipole would take up to minutes and gigabytes for each sample.
+    """
+    defaults: dict[str, Any] = {}
+    dense: dict[str, Any] = {"lSampleBoost": sampling.EVERY_L}
+    with inputs.build_model(inputs.without_emulator(info), packages_path, quiet=True) as model:
+        theory = spectrum_theory(model)
+        lensed, lmax = False, 0
+        for cosmology in find_all(model, Cosmology):
+            lensed, lmax = cosmology.wanted.lensed, cosmology.wanted.lmax
+            defaults |= {} if lensed else {"lens_potential_accuracy": 0}
+            defaults |= {"WantTensors": True} if theory.tensor_inputs else {}
+        for camb in find_all(model, CAMB):
+            lensed, lmax = "Cl" in camb.requested(), camb.extra_args.get("lmax", 0)
+        if lensed and lmax > _EVERY_L_UP_TO:
+            resolution = theory.spectrum(model).basis.resolution
+            dense["lSampleBoost"] = sampling.l_boost(resolution, lmax, least=4)
+            dense[sampling.K_BOOST] = max(sampling.k_boost(resolution, lmax), 2)
+    return inputs.with_stock_camb(info, defaults, dense | dict(extra_args))
 
 
 def _model(token: str, info: inputs.Info, packages_path: str | None) -> Model:

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_pps.arrays import TT, Array
-from cobaya_pps.inference.newton import minimise
+from cobaya_pps.arrays import Array, spectrum_levels
+from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood
-from cobaya_pps.response.kernel import Kernel, Response
+from cobaya_pps.response.kernel import Kernel, LinearResponse
+from cobaya_pps.response.observed import ObservedResponse, with_kernels
 
 _DRAWS = 40
+_MOST_RAISED = 2  # Low-l EE all but vanishes at the lowest tau, where its fraction means nothing.
 
 
 def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> float:
@@ -24,38 +26,55 @@ def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> f
 
 
 class Chi2Measure:
-    """The error of a response at given cosmologies, for spectra like those a chain will visit.
+    """The error of a table at given cosmologies, for spectra like those a chain will visit.
 
-    They are drawn once, about the best fit with the first response measured, and as wide as the
-    posterior but no wider than each parameter's spread.
+    They are drawn once about the `best` fit, by default that with the first table measured, and as
+    wide as the posterior but no wider than each parameter's spread.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._draws: list[tuple[Array, float]] = []
+    def __init__(self, problem: Problem, best: Optimum | None = None) -> None:
+        self._problem, self._best = problem, best
+        self._draws: list[tuple[Array, Array, Array]] = []
 
-    def __call__(self, response: Response, cosmologies: Array, exact: Sequence[Kernel]) -> float:
-        assert self._problem.likelihood is not None
-        self._draws = self._draws or self._draw(replace(self._problem, response=response))
-        approximate, errors = [response.at(cosmology) for cosmology in cosmologies], []
-        for index, (nodes, level) in enumerate(self._draws):
+    def __call__(self, table: LinearResponse, cosmologies: Array, exact: Sequence[Kernel]) -> float:
+        if not self._draws:
+            self._draw(replace(self._problem, response=with_kernels(self._problem.response, table)))
+        approximate, errors = [table.at(cosmology) for cosmology in cosmologies], []
+        for index, (nodes, rest, real) in enumerate(self._draws):
             at = index % len(exact)
-            dl = exact[at].spectra(nodes)
-            # Far from the posterior the amplitude is off; keep the real signal-to-noise ratio.
-            scale = level / dl[TT].sum()
-            other = approximate[at].spectra(nodes)
-            errors.append(chi2_error(self._problem.likelihood, scale * dl, scale * other))
+            dl, other = (
+                self._spectra(kernels[at], nodes, rest) for kernels in (exact, approximate)
+            )
+            # Far from the posterior the spectra are off; take the same fraction of the real ones.
+            here, there = (
+                spectrum_levels(one, range(max(self._data.n_spectra, 3))) for one in (real, dl)
+            )
+            ratio = np.divide(here, there, out=np.zeros_like(dl), where=there > 0)
+            error = (other - dl) * np.minimum(ratio, _MOST_RAISED)
+            errors.append(chi2_error(self._data, real, real + error))
         return float(np.sqrt(np.mean(np.square(errors))))
 
-    @staticmethod
-    def _draw(problem: Problem) -> list[tuple[Array, float]]:
-        parameters, best = problem.parameters, minimise(problem, 1e-2, max_iterations=50)
+    def _spectra(self, kernel: Kernel, nodes: Array, cosmology: Array) -> Array:
+        if isinstance(response := self._problem.response, ObservedResponse):
+            return response.uncorrected().observe(kernel, cosmology).spectra(nodes)
+        return kernel.spectra(nodes)
+
+    def _draw(self, problem: Problem) -> None:
+        parameters = problem.parameters
+        best = self._best or minimise(problem, 1e-2, max_iterations=50)
+        data = problem.differentiable(*problem.linearised(best.x))
+        if data is None:
+            raise ValueError(
+                "No likelihood responds to the spectra, so none can judge an emulator."
+            )
+        self._data = data
+        if isinstance(problem.response, ObservedResponse):
+            problem = replace(problem, response=problem.response.uncorrected())
         root = np.linalg.cholesky(best.covariance(parameters, extra=parameters.spread**-2.0))
-        draws = []
         for step in np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root.T:
             for fraction in (1, 0.5, 0.25, 0):
                 x = np.clip(best.x + fraction * step, parameters.lower, parameters.upper)
                 if (dl := problem.spectra(x)) is not None:
-                    draws.append((problem.spectrum.nodes(parameters.split(x)[0]), dl[TT].sum()))
+                    y, cosmology = parameters.split(x)
+                    self._draws.append((problem.spectrum.nodes(y), cosmology, dl))
                     break
-        return draws

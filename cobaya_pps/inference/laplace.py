@@ -3,7 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 from scipy.linalg import solve_triangular
 
 from cobaya_pps.arrays import Array
@@ -37,22 +37,14 @@ class Laplace:
         likelihood, dl = self.problem.likelihood, self.problem.spectra(self.x)
         assert likelihood is not None
         assert dl is not None
-        rows, count = dl.shape
-        grams, hats = np.zeros((2, count, rows, rows))
-        for part in np.array_split(np.arange(count), -(-count // 128)):
-            impulses = np.zeros((len(part), rows, rows, count))
-            impulses[np.arange(len(part)), :, :, part] = np.eye(rows)
-            signals = likelihood.whiten(dl, impulses)
-            flat = sparse.csr_array(signals.reshape(len(part) * rows, -1))
-            moved = (flat @ self._influence).reshape(len(part), rows, -1)
-            grams[part], hats[part] = signals @ signals.mT, moved @ moved.mT
-        # Go to unit vectors at each multipole, dropping any spectrum that has no datum there.
-        sizes, axes = np.linalg.eigh(grams)
-        axes = axes / np.sqrt(np.where(sizes > 1e-14 * sizes[:, -1:], sizes, np.inf))[:, None, :]
-        leverages, turn = np.linalg.eigh(axes.mT @ hats @ axes)
-        pulls = (likelihood.gradient(dl).T[:, None, :] @ axes @ turn)[:, 0] / 2
-        growth = np.maximum(1 - leverages, 1e-6) ** -2 - 1
-        return np.vecdot(pulls**2, growth), leverages[:, -1]
+        growths, largest = np.zeros((2, dl.shape[-1]))
+        for ell, units, pulls in likelihood.by_multipole(dl):
+            moved = (units @ self._influence).reshape(*pulls.shape, -1)
+            leverages, turn = np.linalg.eigh(moved @ moved.mT)
+            growth = np.maximum(1 - leverages, 1e-6) ** -2 - 1
+            growths[ell] = np.vecdot((pulls[:, None] @ turn)[:, 0] ** 2, growth)
+            largest[ell] = leverages[:, -1]
+        return growths, largest
 
     def ln_evidence(self, widths: Array) -> float:
         """ln of the likelihood's integral over the prior, given the `widths` of the flat priors.

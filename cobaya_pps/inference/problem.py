@@ -10,7 +10,8 @@ from scipy import sparse
 from cobaya_pps.arrays import Array, Matrix, dense
 from cobaya_pps.inference.curvature import Curvature
 from cobaya_pps.likelihoods.base import CmbLikelihood
-from cobaya_pps.response.kernel import CosmologyError, FixedResponse, Kernel, Response
+from cobaya_pps.likelihoods.opaque import Opaque, with_gaussians
+from cobaya_pps.response.kernel import CosmologyError, FixedResponse, Response, Spectra
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.penalty import Penalty
 
@@ -76,12 +77,13 @@ class Problem:
     penalty: Penalty | None = None
     strength: float = 0.0
     priors: Sequence[Prior] = ()
+    opaque: Sequence[Opaque] = ()
 
     @classmethod
     def of_spectrum(
         cls,
         spectrum: Spectrum,
-        kernel: Kernel,
+        kernel: Spectra,
         likelihood: CmbLikelihood,
         start: Array,
         bounds: Array,
@@ -108,6 +110,7 @@ class Problem:
         if (dl := self.spectra(x)) is None:
             return np.inf
         total = sum(prior.chi2(x) for prior in self.priors)
+        total += sum(other.chi2(dl) for other in self.opaque)
         if self.likelihood is not None:
             total += float(self.likelihood.chi2(dl))
         return total + 2 * self.penalty_at(x)
@@ -122,7 +125,7 @@ class Problem:
     def noise(self, x: Array) -> float:
         """The change in `objective` near `x` that may be numerical noise."""
         of_response = self.response.noise(self.parameters.split(x)[1])
-        return max([of_response, *(prior.noise for prior in self.priors)])
+        return max([of_response, *(p.noise for p in self.priors), *(p.noise for p in self.opaque)])
 
     def derivatives(self, x: Array) -> tuple[Array, Curvature]:
         """The gradient of `objective`, and the expectation of half its Hessian."""
@@ -141,8 +144,15 @@ class Problem:
 
     def whitened_jacobian(self, x: Array) -> tuple[Array, Array]:
         """The gradient of the data's chi-squared, and the A whose A'A is their Fisher matrix."""
-        if self.likelihood is None:
-            return np.zeros(len(x)), np.empty((0, len(x)))
+        if self.likelihood is not None or self.opaque:
+            dl, jacobian = self.linearised(x)
+            if (data := self.differentiable(dl, jacobian)) is not None:
+                gradient = jacobian.reshape(len(x), -1) @ data.gradient(dl).ravel()
+                return gradient, data.whiten(dl, jacobian).T
+        return np.zeros(len(x)), np.empty((0, len(x)))
+
+    def linearised(self, x: Array) -> tuple[Array, Array]:
+        """``dl``, and along a first axis its derivative by each parameter."""
         y, cosmology = self.parameters.split(x)
         y_by_x, cosmology_by_x = self.parameters.split_jacobian(x)
         nodes, kernel = self.spectrum.nodes(y), self.response.at(cosmology)
@@ -151,8 +161,15 @@ class Problem:
         if len(cosmology):
             slopes = self.response.slopes(cosmology, nodes)
             jacobian = jacobian + np.tensordot(dense(cosmology_by_x).T, slopes, 1)
-        gradient = jacobian.reshape(len(x), -1) @ self.likelihood.gradient(dl).ravel()
-        return gradient, self.likelihood.whiten(dl, jacobian).T
+        return dl, jacobian
+
+    def differentiable(self, dl: Array, jacobian: Array) -> CmbLikelihood | None:
+        """All the CMB data, with each of `opaque` as a Gaussian about a result of `linearised`."""
+        if not self.opaque:
+            return self.likelihood
+        return with_gaussians(
+            self.likelihood, self.opaque, dl, jacobian * self.parameters.spread[:, None, None]
+        )
 
     def constraints(self, x: Array) -> tuple[Matrix, Array]:
         """G and h such that a step d with ``G @ d >= h`` keeps to the bounds and keeps P > 0."""

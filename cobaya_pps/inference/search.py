@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cobaya_pps.arrays import Array, dense
+from cobaya_pps.inference.approach import approach
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.response.kernel import FixedResponse
@@ -14,14 +15,14 @@ _SCAN_POINTS = 24
 _SIGMAS = 2.5
 
 
-def find_peak(problem: Problem) -> Optimum:
+def find_peak(problem: Problem, costly: bool = False) -> Optimum:
     """Fit from the start, then again from wherever a higher peak is likely, and keep the best.
 
     Two kinds are common. A feature fits the noise somewhat at many positions, so those are scanned.
     And a degeneracy that runs into a bound of the cosmology, as tau does with the amplitude, can
-    peak there as well as inside.
+    peak there as well as inside. If each cosmology is `costly`, the first fit starts by `approach`.
     """
-    best = minimise(problem)
+    best = minimise(problem, start=approach(problem, 1).x if costly else None, near=costly)
     for starts in (_scanned, _at_bounds):
         for start in list(starts(problem, best)):
             other = minimise(problem, start=start)

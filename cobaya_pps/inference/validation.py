@@ -58,7 +58,7 @@ class Validator:
         self._without = cache(lambda ell: data.marginal(np.array(ell)))
         self._folds: list[tuple[int, ...]] = []
         if method in (EVEN_ODD, K_FOLD):
-            labels = data.ell % 2 if method == EVEN_ODD else np.arange(len(data.ell)) % folds
+            labels = data.parities if method == EVEN_ODD else np.arange(len(data.ell)) % folds
             self._folds = [tuple(data.ell[labels == i].tolist()) for i in np.unique(labels)]
             if len(self._folds) < 2:
                 raise ValueError(f"`{method}` needs both even and odd multipoles.")

@@ -2,18 +2,19 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import Array, Matrix, dense
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """One measured spectrum, multipole by multipole, with its variance under a model."""
+    """One measured spectrum, by multipole or by band, with its variance under a model."""
 
     spectrum: int
     ell: Array
@@ -69,9 +70,50 @@ class CmbLikelihood(ABC):
         Its `chi2` falls short of the whole by that of these multipoles, given the others.
         """
 
+    @property
+    def parities(self) -> Array:
+        """For each of `ell`, 0 or 1 for its half of the data."""
+        return self.ell % 2
+
+    def is_within(self, ell: Array) -> bool:
+        """Whether leaving out the multipoles `ell` would leave nothing."""
+        return bool(np.isin(self.ell, ell).all())
+
     @abstractmethod
+    def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
+        """For each datum that can be held out, at the one model `dl`: three arrays.
+
+        They hold its multipole; as a row, the whitened effect of a unit change in its model; and
+        half the derivative of `chi2` by that change.
+        """
+
     def conditionals(self, dl: Array) -> Array:
         """Indexed by l, the chi-squared of each multipole given all the others."""
+        result = np.zeros(dl.shape[-1])
+        for ell, _, pulls in self.by_multipole(dl):
+            result[ell] = np.vecdot(pulls, pulls)
+        return result
+
+    def by_multipole(self, dl: Array) -> Iterator[tuple[Array, Matrix, Array]]:
+        """`directions`, made orthonormal within each multipole, for a few multipoles at a time.
+
+        Each of those has as many rows, and the pulls have one axis for them and one for the rows.
+        """
+        labels, signals, pulls = self.directions(dl)
+        order = np.argsort(labels, kind="stable")
+        ell, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+        for count in np.unique(counts):
+            alike = np.flatnonzero(counts == count)
+            for part in np.array_split(alike, -(-len(alike) // 128)):
+                members = order[starts[part, None] + np.arange(count)]
+                rows = dense(signals[members.ravel()]).reshape(len(part), count, -1)
+                inverse = np.linalg.inv(np.linalg.cholesky(rows @ rows.mT))
+                units = (inverse @ rows).reshape(members.size, -1)
+                yield (
+                    ell[part],
+                    sparse.csr_array(units),
+                    np.vecdot(inverse, pulls[members][:, None]),
+                )
 
     @abstractmethod
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
@@ -109,6 +151,16 @@ class PerMultipole(CmbLikelihood):
     def conditionals(self, dl: Array) -> Array:
         return np.bincount(self.ell, self._terms(dl), dl.shape[-1])
 
+    def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
+        places = np.arange(dl.size).reshape(dl.shape)[self._measured].ravel()
+        blocks = []
+        for part in np.array_split(places, -(-len(places) // 256)):
+            impulses = np.zeros((len(part), dl.size))
+            impulses[np.arange(len(part)), part] = 1
+            blocks.append(sparse.csr_array(self.whiten(dl, impulses.reshape(-1, *dl.shape))))
+        signals = sparse.vstack(blocks, format="csr")
+        return places % dl.shape[1], signals, self.gradient(dl).ravel()[places] / 2
+
     def select(self, index: Array | int) -> Self:
         return self if self.data.ndim == self._axes else self.with_data(self.data[index])
 
@@ -144,7 +196,7 @@ class Joint(CmbLikelihood):
     def __init__(self, parts: Sequence[CmbLikelihood]) -> None:
         self.parts = list(parts)
         self.ell = np.unique(np.concatenate([part.ell for part in parts]))
-        self.lmax = int(self.ell[-1])
+        self.lmax = max(part.lmax for part in parts)
         self.size = sum(part.size for part in parts)
         self.n_spectra = max(part.n_spectra for part in parts)
 
@@ -170,8 +222,23 @@ class Joint(CmbLikelihood):
         return [found for part in self.parts for found in part.measurements(dl)]
 
     def marginal(self, without: Array) -> Self:
-        left = [part for part in self.parts if not np.isin(part.ell, without).all()]
+        left = [part for part in self.parts if not part.is_within(without)]
         return type(self)([part.marginal(without) for part in left])
+
+    @property
+    def parities(self) -> Array:
+        result = np.zeros(self.lmax + 1, dtype=int)
+        for part in reversed(self.parts):
+            result[part.ell] = part.parities
+        return result[self.ell]
+
+    def is_within(self, ell: Array) -> bool:
+        return all(part.is_within(ell) for part in self.parts)
+
+    def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
+        labels, signals, pulls = zip(*(part.directions(dl) for part in self.parts), strict=True)
+        joined = sparse.csr_array(sparse.block_diag(signals))
+        return np.concatenate(labels), joined, np.concatenate(pulls)
 
     def conditionals(self, dl: Array) -> Array:
         return np.sum([part.conditionals(dl) for part in self.parts], axis=0)

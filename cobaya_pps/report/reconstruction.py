@@ -6,16 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 from cobaya.model import Model
 
-from cobaya_pps.arrays import Array, dense, stretches
+from cobaya_pps.arrays import ALL_SPECTRA, BB, Array, dense, stretches
 from cobaya_pps.components import inputs
+from cobaya_pps.components.adapters import as_bands
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import Chain
-from cobaya_pps.components.cmb import CmbComponent, foreign_spectra, has_mock_data
+from cobaya_pps.components.cmb import CmbComponent, has_mock_data
+from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.node_theory import NodeTheory
+from cobaya_pps.components.provided import LENSED
 from cobaya_pps.components.sampled import input_values
 from cobaya_pps.components.smoothness import LN_STRENGTH, Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.chains import systematic_picks
+from cobaya_pps.likelihoods.bands import Bands
 from cobaya_pps.likelihoods.base import Measurement
 from cobaya_pps.response.sampling import DISTANCE
 
@@ -107,23 +111,32 @@ def _curves(power: Callable[[Array], Array], ln_k: Array) -> tuple[Array, Array,
 
 
 def _best_spectra(model: Model, x: Array) -> list[tuple[Measurement, Array]]:
-    components = find_all(model, CmbComponent)
-    if components and not np.isfinite(model.loglike(x, return_derived=False)):
+    """The data of each likelihood that shows them, with its model at the sampled point `x`."""
+    shown = [(part.core, part.nuisance, part.lensed) for part in find_all(model, CmbComponent)]
+    for other in foreign_likelihoods(model):
+        if other.product and (bands := as_bands(other)):
+            shown.append((bands, other.params, other.product == LENSED))
+    if shown and not np.isfinite(model.loglike(x, return_derived=False)):
         raise ValueError("The model gives a zero likelihood at the chain's most probable sample.")
     fits = []
-    for component in components:
-        dl = component.current_dl()
-        fits += [(measurement, dl) for measurement in component.core.measurements(dl)]
+    for core, nuisance, lensed in shown:
+        cls = (model.provider.get_Cl if lensed else model.provider.get_unlensed_Cl)(True)
+        dl = np.array([cls[name] for name in ALL_SPECTRA[: max(core.n_spectra, 3)]])
+        if nuisance and isinstance(core, Bands):
+            values = np.pad(input_values(model, nuisance, x), (0, dl.shape[1] - len(nuisance)))
+            core, dl = core.reading(range(len(nuisance))), np.vstack([dl, values])
+        fits += [(measurement, dl) for measurement in core.measurements(dl)]
     return fits
 
 
 def _signal_to_noise(model: Model, fits: list[tuple[Measurement, Array]], ln_k: Array) -> Array:
     """Of the data at l = k `DISTANCE`, over one e-fold about each of `ln_k`."""
-    parts = [(m.ell, dl[m.spectrum, m.ell] ** 2 / m.variance) for m, dl in fits]
-    if wanted := foreign_spectra(model):
-        # Another package's errors are not known; take cosmic variance over its range.
-        ell = np.arange(2, max(wanted.values()) + 1)
-        parts.append((ell, ell + 0.5))
+    parts = [(m.ell, dl[m.spectrum, m.ell] ** 2 / m.variance) for m, dl in fits if m.spectrum < BB]
+    for other in foreign_likelihoods(model):
+        if other.reads and not (other.product and as_bands(other)):
+            # Its errors are not known; take cosmic variance over its range.
+            ell = np.arange(2, max(other.reads.values()) + 1)
+            parts.append((ell, ell + 0.5))
     total = np.zeros(len(ln_k))
     for ell, squares in parts:
         accumulated, place = np.append(0, np.cumsum(squares)), np.log(ell / DISTANCE)

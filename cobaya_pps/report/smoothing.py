@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from cobaya_pps import files
 from cobaya_pps.components import inputs
-from cobaya_pps.components.cross_validation import CHAINS, Scan
+from cobaya_pps.components.cross_validation import CHAINS, StrengthScan
 from cobaya_pps.components.half_chains import HALVES
 from cobaya_pps.inference.curve import CrossValidation
 from cobaya_pps.inference.strength import EVIDENCE
@@ -37,7 +37,7 @@ def cross_validate(
     options
         Entries to use in place of those in the input's ``cv`` block, such as ``method``.
     """
-    scan = Scan(inputs.load(source), options)
+    scan = StrengthScan(inputs.load(source), options)
     if output is None:
         return scan.run(None, packages_path, force)
     names = [f"cv.{kind}" for kind in ("json", *FORMATS)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cobaya_pps.arrays import SPECTRA, Array
+from cobaya_pps.arrays import ALL_SPECTRA, PP, Array
 from cobaya_pps.likelihoods.base import Measurement
 from cobaya_pps.report.style import COLOURS
 from cobaya_pps.report.text import for_figure
@@ -66,10 +66,16 @@ def plot_spectra(
         # Noise-dominated bins must not flatten the model.
         reach, (low, high) = np.ptp(curve), upper.get_ylim()
         upper.set_ylim(max(low, curve.min() - reach), min(high, curve.max() + reach))
-        upper.set_ylabel(rf"$D_\ell^{{{SPECTRA[row].upper()}}}\ [\mu\mathrm{{K}}^2]$")
+        upper.set_ylabel(_label(row))
         lower.axhline(0, color=COLOURS[0], lw=0.8)
         lower.set_ylabel(r"residual$/\sigma$")
     grid[0].legend(loc="upper left")
     grid[-1].set_xscale("function", functions=(lambda x: np.sqrt(np.abs(x)), np.square))
     grid[-1].set(xlabel=r"$\ell$", xticks=[x for x in _TICKS if x <= lmax], xlim=(1.2, 1.02 * lmax))
     return figure
+
+
+def _label(row: int) -> str:
+    if row == PP:
+        return r"$[\ell(\ell+1)]^2 C_\ell^{\phi\phi}/2\pi$"
+    return rf"$D_\ell^{{{ALL_SPECTRA[row].upper()}}}\ [\mu\mathrm{{K}}^2]$"

@@ -1,7 +1,7 @@
 """Calls to CAMB, set up as Cobaya's own ``camb`` component sets them up."""
 
 import ctypes
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -11,13 +11,25 @@ import numpy as np
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.response.kernel import CosmologyError
+from cobaya_pps.response.products import Products
+from cobaya_pps.response.projection import grid_weights
 from cobaya_pps.response.sampling import EVERY_L
 from cobaya_pps.spectrum.base import Spectrum
+from cobaya_pps.spectrum.basis import TYPICAL_TILT, Elements
 from cobaya_pps.spectrum.table import PowerTable
 
 FIRAS_MICROKELVIN = 2.7255e6
 """Spectra are in Cobaya's default units, ``FIRASmuK2``, whatever the model's own temperature."""
 
+_AMPLITUDE = 2.1e-9
+# Six times quicker than the defaults, and a ratio of two potentials moves by under 1e-3.
+_FOR_RATIOS = {
+    "lSampleBoost": 0.7,
+    "IntkAccuracyBoost": 0.5,
+    "NonlinSourceBoost": 0.5,
+    "LensingBoost": 0.2,
+    "AccurateReionization": False,
+}
 _PROPERTIES = ("h", "omegab", "omegac", "omegam", "omeganu", "N_eff")
 
 
@@ -62,13 +74,51 @@ def background(args: Mapping[str, Any]) -> tuple[Any, dict[str, float]]:
     return results, _derived(params, results)
 
 
-def transfers(args: Mapping[str, Any]) -> tuple[Any, dict[str, float]]:
-    """CAMB's linear transfer functions of the CMB, and the derived parameters."""
-    params = make_params(args)
-    params.NonLinear = camb.model.NonLinear_none
+def reference_power(k: Array) -> Array:
+    """The spectrum whose non-linear correction a kernel holds."""
+    return _AMPLITUDE * (k / 0.05) ** (TYPICAL_TILT - 1)
+
+
+def transfers(args: Mapping[str, Any], products: Products) -> tuple[Any, dict[str, float]]:
+    """CAMB's results with the transfer functions of `products`, and the derived parameters."""
+    # As in Cobaya's `camb`, asking for sigma8 also raises the accuracy of the CMB.
+    params = make_params({"redshifts": [0.0], **args} if products.sigma8 else args)
+    params.InitPower.set_params(As=_AMPLITUDE, ns=TYPICAL_TILT)
+    lens, linear = camb.model.NonLinear_lens, camb.model.NonLinear_none
+    params.NonLinear = lens if products.is_nonlinear(args) else linear
+    params.WantTensors = products.tensors
     with _rejections():
         results = camb.get_transfer_functions(params)
-    return results.get_cmb_transfer_data(), _derived(params, results)
+    return results, _derived(params, results)
+
+
+def potential_weights(args: Mapping[str, Any], k: Array) -> Callable[[Array], tuple[Array, Array]]:
+    """A function from P at the logarithmic grid `k` to the kernel of the non-linear potential.
+
+    It returns a few multipoles, and a row for each. Only ratios of their sums are accurate.
+    """
+    params = make_params(args)
+    # Fewer redshifts would also lower the k from which the non-linear model extrapolates.
+    reach = 5 * params.Accuracy.AccuracyBoost * params.Accuracy.NonlinSourceBoost
+    params.Transfer.kmax = max(params.Transfer.kmax, reach)
+    for name, value in _FOR_RATIOS.items():
+        setattr(params.Accuracy, name, value)
+    params.min_l_logl_sampling, params.WantTensors = 300, False
+    params.set_initial_power(
+        camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=TYPICAL_TILT)
+    )
+    with _rejections():
+        results = camb.get_transfer_functions(params, only_time_sources=True)
+
+    def weights(power: Array) -> tuple[Array, Array]:
+        results.Params.InitPower.set_scalar_log_regular(k[0], k[-1], power)
+        with _rejections():
+            results.power_spectra_from_transfer()
+        data = results.get_cmb_transfer_data()
+        rows = data.delta_p_l_k[2] ** 2 * grid_weights(data.q) / data.q
+        return np.array(data.L), rows @ Elements(np.log(k), 1).matrix(np.log(data.q))
+
+    return weights
 
 
 def _derived(params: Any, results: Any) -> dict[str, float]:

@@ -11,7 +11,7 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.domain import ANGLES, Domain
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.response.kernel import Kernel, LinearResponse
 from cobaya_pps.response.polynomials import Polynomials
 from cobaya_pps.response.runs import HELD_OUT, Runs, RunStore
 from cobaya_pps.response.table import Table
@@ -22,6 +22,7 @@ MAX_BYTES = 2**30
 _SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 384, 512, 768, 1024)
 _RANKS = (8, 12, 16, 24, 32, 40, 48, 64, 80, 96, 128, 192, 256, 384)
 _DERIVED_TOLERANCE = 3e-3  # of a derived parameter's spread over the domain
+_DISTANCE_TOLERANCE = 1e-4  # relative, and three times that for sigma8
 _WARN_AT = (20, 200, 2000)
 
 _log = logging.getLogger("emulator")
@@ -30,7 +31,7 @@ ErrorMeasure = Callable[[Table, Array, Sequence[Kernel]], float]
 """The error in chi-squared of a table at some cosmologies, given the exact kernels there."""
 
 
-class EmulatedResponse:
+class EmulatedResponse(LinearResponse):
     """The table inside its domain, and exact CAMB everywhere else.
 
     Attributes
@@ -66,8 +67,8 @@ class EmulatedResponse:
             )
         return kernel
 
-    def slopes(self, cosmology: Array, nodes: Array) -> Array:
-        return self._source(cosmology).slopes(cosmology, nodes)
+    def tangents(self, cosmology: Array) -> Sequence[Kernel]:
+        return self._source(cosmology).tangents(cosmology)
 
     def noise(self, cosmology: Array) -> float:
         return self._source(cosmology).noise(cosmology)
@@ -130,10 +131,13 @@ def train(
         if len(test) < HELD_OUT / 2 or len(fitted) < size / 2:
             break
         table = Table(polynomials, exact.grid, fitted, derived)
-        kernels = [Kernel(exact.grid, matrix, {}) for matrix in test.matrices]
+        kernels = [
+            Kernel(exact.grid, matrix, {}, extras)
+            for matrix, extras in zip(test.matrices, test.extras, strict=True)
+        ]
         error = measure(table, test.cosmologies, kernels)
         _log.debug("With %d runs the error in chi-squared is %.3f.", size, error)
-        if error <= tolerance and _derived_agree(table, test):
+        if error <= tolerance and _derived_agree(table, test) and _extras_agree(exact, table, test):
             table, error = _smallest(table, error, tolerance, measure, test, kernels)
             response = EmulatedResponse(table, exact, runs)
             return Training(response, table, error, len(runs), store.computed)
@@ -151,8 +155,8 @@ def _affordable_sizes(exact: ExactResponse) -> list[int]:
             f"{count} cosmological parameters vary, and the emulator's limit is {MAX_DIMENSIONS}. "
             "Set `emulate: false`."
         )
-    run_bytes = 8 * 3 * len(exact.grid.ell) * exact.basis.size
-    least, most = min(4 * count**2, 128), 16 * count**2 + 16
+    run_bytes = 8 * exact.grid.shape[0] * len(exact.grid.ell) * exact.basis.size
+    least, most = min((2 if exact.products.lensed else 4) * count**2, 128), 16 * count**2 + 16
     sizes = [
         n for n in _SIZES if least <= n <= 2 * most and (n + HELD_OUT) * run_bytes <= MAX_BYTES
     ]
@@ -190,6 +194,18 @@ def _derived_agree(table: Table, test: Runs) -> bool:
     # CAMB itself finds H0 and several others to about 1e-4.
     allowed = _DERIVED_TOLERANCE * exact.std(axis=0) + 2e-4 * np.abs(exact).mean(axis=0)
     return bool(np.all(error <= allowed))
+
+
+def _extras_agree(exact: ExactResponse, table: Table, test: Runs) -> bool:
+    """Whether the distances and sigma8 do. The tensors are part of the error in chi-squared."""
+    errors = []
+    for cosmology, extras in zip(test.cosmologies, test.extras, strict=True):
+        ours, true = (
+            exact.products.split(x, exact.basis.size) for x in (table.at(cosmology).extras, extras)
+        )
+        of_sigma8 = np.abs(ours.variance - true.variance).sum() / (true.variance.sum() or 1) / 2
+        errors.append([*(ours.distances - true.distances), of_sigma8 / 3])
+    return bool(np.sqrt(np.mean(np.square(errors), axis=0)).max() <= _DISTANCE_TOLERANCE)
 
 
 def _solves_for_h0(exact: ExactResponse) -> bool:

@@ -1,13 +1,23 @@
 """The response from one run of CAMB for each cosmology."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.response import sampling
-from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid
+from cobaya_pps.response.boltzmann import make_params
+from cobaya_pps.response.domain import ANGLES
+from cobaya_pps.response.kernel import (
+    CosmologyError,
+    Kernel,
+    LinearResponse,
+    LocalResponse,
+    MultipoleGrid,
+)
+from cobaya_pps.response.products import Products
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.basis import Basis
 
@@ -17,8 +27,8 @@ LEAST_LMAX = 50
 _STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02}
 
 
-class ExactResponse:
-    """Unlensed TT, TE and EE up to `lmax` for any spectrum in `basis`.
+class ExactResponse(LinearResponse):
+    """Unlensed TT, TE and EE up to `lmax`, and any `products`, for any spectrum in `basis`.
 
     Parameters
     ----------
@@ -29,6 +39,13 @@ class ExactResponse:
         The arguments that vary: a cosmology is an array of their values.
     n_spectra
         1 leaves out TE and EE.
+    cache
+        A folder in which to keep each kernel, for a fit that may be run again.
+
+    Attributes
+    ----------
+    shape
+        Of ``dl`` once it is lensed and has any tensors. For lensing, `grid` goes further in l.
     """
 
     def __init__(
@@ -38,16 +55,31 @@ class ExactResponse:
         args: Mapping[str, Any],
         names: Sequence[str] = (),
         n_spectra: int = 3,
+        products: Products | None = None,
+        cache: Path | None = None,
     ) -> None:
         if lmax > MAX_MULTIPOLE:
             raise ValueError(f"Spectra are wanted to l = {lmax}; the limit is {MAX_MULTIPOLE}.")
-        self.basis, self.names = basis, tuple(names)
+        self.basis, self.names, self.lmax, self.cache = basis, tuple(names), lmax, cache
+        self.products = products = products or Products()
+        self.shape = (max(n_spectra, 4 * products.tensors), lmax + 1)
+        if products.lensed:
+            lmax = self.lmax = max(lmax, args.get("lmax", 0))  # Lensing depends on where CAMB ends.
+            n_spectra, self.shape = 4 + 2 * products.cross, (5 + 2 * products.cross, lmax + 1)
+        elif products.tensors:
+            n_spectra = 3
         # CAMB's default sampling leaves an error of 0.1 in WMAP's chi-squared; twice it is free.
         needed = sampling.l_boost(basis.resolution, lmax, least=2)
-        self.args = {"lens_potential_accuracy": 0, "lSampleBoost": needed, **args}
+        # A lensed run at fine sampling would take gigabytes, so a second one gives the detail.
+        is_split = products.lensed and not {"lSampleBoost", "Accuracy.lSampleBoost"} & set(args)
+        self.args = {
+            "lens_potential_accuracy": 0,
+            "lSampleBoost": 2 if is_split else needed,
+            **args,
+        }
         self.args["lmax"] = max(lmax, self.args.get("lmax", 0))
         boost = sampling.given_l_boost(self.args)
-        if not sampling.resolves(boost, basis.resolution, lmax):
+        if not is_split and not sampling.resolves(boost, basis.resolution, lmax):
             raise ValueError(
                 f"`lSampleBoost: {boost:g}` samples too few multipoles for this spectrum. "
                 f"Leave it out, or set it to {needed}."
@@ -59,7 +91,13 @@ class ExactResponse:
         for_detail = min(sampling.k_boost(basis.resolution, lmax), 3)
         if (k_boost := max(for_detail, 2 if boost < sampling.EVERY_L else 1)) > 1:
             self.args.setdefault(sampling.K_BOOST, k_boost)
-        self.grid = MultipoleGrid(sampling.multipoles(boost, lmax), n_spectra)
+        if products.lensed:
+            params = self._lensing_params()
+            lmax, accuracy = params.max_l, params.Accuracy
+            self.lensing_boost = accuracy.AccuracyBoost * accuracy.LensingBoost
+        ell = sampling.multipoles(boost, lmax)
+        self.detail = sampling.Detail.needed(boost, basis.resolution, lmax) if is_split else None
+        self.grid = MultipoleGrid(self.detail.multipoles(ell) if self.detail else ell, n_spectra)
         self._last: tuple[bytes, Kernel] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,7 +105,10 @@ class ExactResponse:
 
     def camb_args(self, cosmology: Array) -> dict[str, Any]:
         """All the keyword arguments of ``camb.set_params`` at one cosmology."""
-        return {**self.args, **dict(zip(self.names, map(float, cosmology), strict=True))}
+        values = list(map(float, cosmology))
+        if self.cache:  # Rounding errors must not keep a repeated fit from finding its kernels.
+            values = [float(f"{value:.6g}") for value in values]
+        return {**self.args, **dict(zip(self.names, values, strict=True))}
 
     def at(self, cosmology: Array) -> Kernel:
         key = np.asarray(cosmology, dtype=float).tobytes()
@@ -77,21 +118,40 @@ class ExactResponse:
 
     def compute(self, args: Mapping[str, Any]) -> Kernel:
         """Run CAMB with `args` and project its transfer functions on the basis."""
-        return Transfers(args, self.grid).kernel(self.basis)
+        return self.transfers(args).kernel(self.basis)
 
-    def slopes(self, cosmology: Array, nodes: Array) -> Array:
-        result = np.empty((len(self.names), *self.grid.shape))
+    def transfers(self, args: Mapping[str, Any]) -> Transfers:
+        """The run of CAMB with `args`."""
+        return Transfers(args, self.grid, self.products, self.cache, self.detail)
+
+    def tangents(self, cosmology: Array) -> list[Kernel]:
+        result = []
         for i, (name, value) in enumerate(zip(self.names, cosmology, strict=True)):
             step = _STEPS.get(name, 0.015 * abs(value) or 0.01)
-            ends = [self._shifted(cosmology, i, shift) for shift in (-step, step)]
-            (low, below), (high, above) = ends
+            (low, below), (high, above) = (self._shifted(cosmology, i, x) for x in (-step, step))
             if low == high:
                 raise CosmologyError(f"CAMB fails on both sides of {name} = {value:g}.")
-            result[i] = (above.spectra(nodes) - below.spectra(nodes)) / (high - low)
+            result.append(above.plus(below, -1, high - low))
         return result
 
     def noise(self, cosmology: Array) -> float:
         return 0.02 if self.names else 0.0
+
+    def about(self, cosmology: Array) -> LinearResponse:
+        return LocalResponse(self, cosmology) if self.names else self
+
+    def _lensing_params(self) -> Any:
+        """CAMB's settings, if they are those of a lensing that `Lensing` reproduces."""
+        given = {k: v for k, v in self.args.items() if k not in ANGLES and k != "theta_H0_range"}
+        params = make_params({"H0": 68.0} | given)
+        if not params.DoLensing:
+            raise ValueError("A likelihood needs lensed spectra. Remove `DoLensing: false`.")
+        if params.Accuracy.AccurateBB:
+            raise ValueError(
+                "`AccurateBB` is not supported. Remove it, which moves lensed BB by under 1% and "
+                "nothing else, or use `camb` with `external_primordial_pk: true`."
+            )
+        return params
 
     def _shifted(self, cosmology: Array, index: int, shift: float) -> tuple[float, Kernel]:
         """The kernel a step away, or here if the step leaves what CAMB can compute."""

@@ -1,8 +1,10 @@
 """The response at one cosmology: unlensed D_l as a linear function of the nodes."""
 
-from collections.abc import Mapping
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +13,7 @@ from scipy.interpolate import BSpline, make_interp_spline
 from cobaya_pps.arrays import Array, apply
 
 _DEGREE = 5
+_NONE = np.empty(0)
 # With few nodes, a kernel that is used again and again is quicker written out at every multipole.
 _USES_TO_EXPAND, _NODES_TO_EXPAND = 4, 20
 
@@ -19,10 +22,22 @@ class CosmologyError(ValueError):
     """CAMB has no answer for these cosmological parameters."""
 
 
+def interpolate(known: Array, values: Array, ell: Array) -> Array:
+    """`values` at `ell`, from those at the multipoles `known` along the first axis."""
+    if np.isin(ell, known).all():
+        return values[np.searchsorted(known, ell)]
+    return make_interp_spline(known, values, k=_DEGREE)(ell)
+
+
 class MultipoleGrid:
     """Spectra stored as coefficients of a quintic spline through the multipoles `ell`.
 
-    It holds the first `n_spectra` of TT, TE and EE, so that ``dl`` has the shape `shape`.
+    It holds `n_spectra` of them, so that ``dl`` has the shape `shape`.
+
+    Attributes
+    ----------
+    centres
+        The multipole about which each coefficient acts.
     """
 
     def __init__(self, ell: Array, n_spectra: int = 3) -> None:
@@ -31,19 +46,25 @@ class MultipoleGrid:
         every = np.arange(2, self.lmax + 1)
         self.is_complete = len(ell) == len(every)
         if self.is_complete:
-            design = sparse.eye_array(len(ell))
+            design, self.centres = sparse.eye_array(len(ell)), ell
         else:
             knots = make_interp_spline(ell, np.zeros(len(ell)), k=_DEGREE).t
             design = BSpline.design_matrix(every, knots, _DEGREE)
-        padded = sparse.vstack([sparse.csr_array((2, len(ell))), design])
-        self.expansion = sparse.csr_array(sparse.block_diag([padded] * n_spectra))
+            self.centres = np.convolve(knots[1:-1], np.ones(_DEGREE) / _DEGREE, "valid")
+        self._design = sparse.vstack([sparse.csr_array((2, len(ell))), design], format="csr")
+        self.expansion = sparse.csr_array(sparse.block_diag([self._design] * n_spectra))
+
+    def cut(self, shape: tuple[int, int], blank: bool = False) -> "MultipoleGrid":
+        """The same coefficients for a ``dl`` of this `shape`, and perhaps one `blank` row more."""
+        other, rows = copy.copy(self), [self._design[: shape[1]]] * shape[0]
+        other.shape = (shape[0] + blank, shape[1])
+        other.expansion = sparse.csr_array(sparse.block_diag(rows))
+        other.expansion.resize(other.shape[0] * shape[1], other.expansion.shape[1])
+        return other
 
     def coefficients(self, ell: Array, values: Array) -> Array:
         """The coefficients, along the first axis, for `values` known at other multipoles `ell`."""
-        if np.isin(self.ell, ell).all():
-            values = values[np.searchsorted(ell, self.ell)]
-        else:
-            values = make_interp_spline(ell, values, k=_DEGREE)(self.ell)
+        values = interpolate(ell, values, self.ell)
         return values if self.is_complete else make_interp_spline(self.ell, values, k=_DEGREE).c
 
 
@@ -56,10 +77,18 @@ class Kernel:
         A column for each node, holding the spline coefficients of each spectrum in turn.
     derived
         CAMB's derived parameters at this cosmology.
+    extras
+        See `products.Extras`.
     """
 
-    def __init__(self, grid: MultipoleGrid, matrix: Array, derived: Mapping[str, float]) -> None:
-        self.grid, self.matrix, self.derived = grid, matrix, derived
+    def __init__(
+        self,
+        grid: MultipoleGrid,
+        matrix: Array,
+        derived: Mapping[str, float],
+        extras: Array = _NONE,
+    ) -> None:
+        self.grid, self.matrix, self.derived, self.extras = grid, matrix, derived, extras
         self._uses = 0
         self._expanded: Array | None = None
 
@@ -82,10 +111,39 @@ class Kernel:
         """A derivative with respect to ``dl``, as one with respect to `nodes`."""
         return apply(self.grid.expansion.T, slope.reshape(*slope.shape[:-2], -1)) @ self.matrix
 
+    def plus(self, other: "Kernel", factor: float, divisor: float = 1.0) -> "Kernel":
+        """(This + `factor` times `other`) / `divisor`, with the same derived parameters."""
+        matrix, extras = self.matrix + factor * other.matrix, self.extras + factor * other.extras
+        return Kernel(self.grid, matrix / divisor, self.derived, extras / divisor)
+
     @cached_property
     def _by_node(self) -> Array:
         """The transpose, laid out so that a sparse product need not copy it each time."""
         return np.ascontiguousarray(self.matrix.T)
+
+
+class AffineKernel(Kernel):
+    """D_l = `offset` + W nodes: spectra that are not linear, to first order about some nodes."""
+
+    def __init__(self, grid: MultipoleGrid, matrix: Array, offset: Array) -> None:
+        super().__init__(grid, matrix, {})
+        self._offset = offset
+
+    def spectra(self, nodes: Array) -> Array:
+        return super().spectra(nodes) + self._offset
+
+
+class Spectra(Protocol):
+    """What a fit needs of a kernel, linear or not. See `Kernel` for the methods."""
+
+    @property
+    def grid(self) -> MultipoleGrid: ...
+
+    def spectra(self, nodes: Array) -> Array: ...
+
+    def push(self, nodes: Array, changes: Array) -> Array: ...
+
+    def pull(self, nodes: Array, slope: Array) -> Array: ...
 
 
 class Response(Protocol):
@@ -93,23 +151,65 @@ class Response(Protocol):
 
     names: tuple[str, ...]
 
-    def at(self, cosmology: Array) -> Kernel:
+    def at(self, cosmology: Array) -> Spectra:
         """The kernel at one cosmology. Raises `CosmologyError` where there is none."""
 
     def slopes(self, cosmology: Array, nodes: Array) -> Array:
-        """The derivative of ``dl`` by each parameter, of shape ``(len(names), 3, lmax + 1)``."""
+        """The derivative of ``dl`` by each parameter, along a first axis."""
 
     def noise(self, cosmology: Array) -> float:
         """The change in chi-squared between nearby cosmologies that may be numerical noise."""
+
+    def about(self, cosmology: Array) -> "Response":
+        """A response that needs no run of CAMB and is right near `cosmology`; perhaps this one."""
+
+
+class LinearResponse(ABC):
+    """A `Response` whose kernels are linear in the nodes."""
+
+    names: tuple[str, ...]
+
+    @abstractmethod
+    def at(self, cosmology: Array) -> Kernel: ...
+
+    @abstractmethod
+    def tangents(self, cosmology: Array) -> Sequence[Kernel]:
+        """The derivative of the kernel by each parameter."""
+
+    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+        return np.array([tangent.spectra(nodes) for tangent in self.tangents(cosmology)])
+
+    def noise(self, cosmology: Array) -> float:
+        return 0.0
+
+    def about(self, cosmology: Array) -> "LinearResponse":
+        return self
+
+
+class LocalResponse(LinearResponse):
+    """`source` to first order about `centre`."""
+
+    def __init__(self, source: LinearResponse, centre: Array) -> None:
+        self.names, self._centre = source.names, centre
+        self._kernel, self._tangents = source.at(centre), source.tangents(centre)
+
+    def at(self, cosmology: Array) -> Kernel:
+        kernel = self._kernel
+        for tangent, shift in zip(self._tangents, cosmology - self._centre, strict=True):
+            kernel = kernel.plus(tangent, shift)
+        return kernel
+
+    def tangents(self, cosmology: Array) -> Sequence[Kernel]:
+        return self._tangents
 
 
 class FixedResponse:
     """One kernel, whatever the cosmology."""
 
-    def __init__(self, kernel: Kernel, names: tuple[str, ...] = ()) -> None:
+    def __init__(self, kernel: Spectra, names: tuple[str, ...] = ()) -> None:
         self.names, self._kernel = names, kernel
 
-    def at(self, cosmology: Array) -> Kernel:
+    def at(self, cosmology: Array) -> Spectra:
         return self._kernel
 
     def slopes(self, cosmology: Array, nodes: Array) -> Array:
@@ -117,3 +217,6 @@ class FixedResponse:
 
     def noise(self, cosmology: Array) -> float:
         return 0.0
+
+    def about(self, cosmology: Array) -> Self:
+        return self

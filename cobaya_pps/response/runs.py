@@ -1,27 +1,22 @@
 """The CAMB runs behind a table: their design, their computation and their cache on disk."""
 
-import hashlib
-import json
 import logging
-import zipfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import camb
 import numpy as np
 from filelock import FileLock
 from scipy.stats import qmc
 
-from cobaya_pps import __version__
 from cobaya_pps.arrays import Array
 from cobaya_pps.files import replacing
 from cobaya_pps.parallel import run_all
+from cobaya_pps.response import cache
 from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.domain import Domain
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import CosmologyError
-from cobaya_pps.response.projection import basis_on_grid
 
 HELD_OUT = 20
 """The first runs only test a table."""
@@ -37,19 +32,20 @@ class Runs:
     ----------
     matrices
         Each run's `Kernel.matrix`.
-    derived
-        Each run's values of `derived_names`.
+    derived, extras
+        Each run's values of `derived_names`, and its `Kernel.extras`.
     """
 
     cosmologies: Array
     matrices: Array
     derived: Array
+    extras: Array
 
     def __len__(self) -> int:
         return len(self.cosmologies)
 
     def __getitem__(self, index: slice | Array) -> "Runs":
-        return Runs(self.cosmologies[index], self.matrices[index], self.derived[index])
+        return Runs(*(array[index] for array in vars(self).values()))
 
     @property
     def succeeded(self) -> Array:
@@ -82,7 +78,7 @@ class RunStore:
                         with replacing(self._path) as scratch:
                             np.savez(scratch, **vars(self._runs))
             except OSError as error:
-                _log.warning("The CAMB runs cannot be cached; set `cache` elsewhere. %s", error)
+                _log.warning(cache.UNWRITABLE, error)
                 self._path = None
         self._extend(total)
         return self._runs[:total]
@@ -95,33 +91,29 @@ class RunStore:
         return self._domain.cosmologies(np.vstack([test[:HELD_OUT], train])[:total])
 
     def _allocate(self, total: int) -> Runs:
-        shape = (total, 3 * len(self._exact.grid.ell), self._exact.basis.size)
-        derived = np.full((total, len(derived_names())), np.nan)
-        return Runs(self._design(total), np.full(shape, np.nan), derived)
+        grid, size = self._exact.grid, self._exact.basis.size
+        extras = self._exact.products.n_extras(size, len(grid.ell))
+        shapes = [(grid.shape[0] * len(grid.ell), size), (len(derived_names()),), (extras,)]
+        return Runs(self._design(total), *(np.full((total, *one), np.nan) for one in shapes))
 
     def _extend(self, total: int) -> bool:
         done = len(self._runs)
         if done >= total:
             return False
         runs = self._allocate(total)
-        runs.matrices[:done], runs.derived[:done] = self._runs.matrices, self._runs.derived
+        for name, array in vars(self._runs).items() if done else ():
+            getattr(runs, name)[:done] = array
         title = f"CAMB runs {done + 1} to {total}"
         results = run_all(partial(_run, self._exact), list(runs.cosmologies[done:]), title)
         for index, result in enumerate(results, start=done):
             if result is not None:
-                runs.matrices[index], runs.derived[index] = result
+                runs.matrices[index], runs.derived[index], runs.extras[index] = result
         self._runs, self.computed = runs, self.computed + total - done
         return True
 
     def _load(self, path: Path) -> None:
-        if not path.exists():
-            return
-        try:
-            with path.open("rb") as file, np.load(file) as stored:
-                runs = Runs(**stored)
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            _log.warning("%s is damaged, and will be computed again. %s", path, error)
-            return
+        stored = cache.read(path, set(vars(self._runs)))
+        runs = Runs(**stored) if stored else self._runs
         if len(runs) > len(self._runs):
             if self._is_current(runs):
                 self._runs = runs
@@ -142,20 +134,15 @@ class RunStore:
 
     def _digest(self) -> str:
         exact, domain = self._exact, self._domain
-        settings = [__version__, camb.__version__, exact.args, exact.names, derived_names()]
-        digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode())
-        nodes = np.random.default_rng(0).random(exact.basis.size)
-        shape = basis_on_grid(exact.basis, np.geomspace(5e-6, 3, 4096)) @ nodes
-        for array in (exact.grid.ell, domain.low, domain.high, exact.basis.functions.edges, shape):
-            digest.update(np.asarray(array, dtype=np.float32).tobytes())
-        return digest.hexdigest()[:32]
+        settings = [exact.args, exact.names, exact.products]
+        return cache.digest(settings, exact.basis, exact.grid.ell, domain.low, domain.high)
 
 
-def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float]] | None:
+def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float], Array] | None:
     # The table runs smoothly through the limits on H0; the emulator applies them afterwards.
     args = {**exact.camb_args(cosmology), "theta_H0_range": (5, 500)}
     try:
         kernel = exact.compute(args)
     except CosmologyError:
         return None
-    return kernel.matrix, list(kernel.derived.values())
+    return kernel.matrix, list(kernel.derived.values()), kernel.extras

@@ -1,6 +1,7 @@
 """How finely CAMB must sample l and k for a given spectrum."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ EVERY_L = 50
 K_BOOST = "Accuracy.IntkAccuracyBoost"
 """The setting that samples k more finely."""
 
+_LOGARITHMIC_FROM = 5000
 _BOOSTS = (1, 2, 3, 4, 6, 8)
 # The step in ln l may be this many feature widths. Against every l, a feature of 20% is then
 # wrong by a cosmic-variance chi-squared of about 0.001; at twice the step it is about 0.1.
@@ -45,16 +47,63 @@ def multipoles(boost: float, lmax: int) -> Array:
     low = np.arange(2, 38) if boost > 1 else np.r_[2:19, 19:38:2]
     steps = np.repeat([step(5, 2), step(20, 4), step(25, 4), step(50, 7)], [10, 3, 2, lmax])
     ell = np.concatenate([low, [40], 40 + np.cumsum(steps)])
+    # Beyond the damping tail the steps grow.
+    ell, growing = ell[ell <= _LOGARITHMIC_FROM], step(100, 50)
+    while ell[-1] < lmax:
+        ell, growing = np.append(ell, ell[-1] + growing), int(1.1 * growing + 0.5)
     return np.append(ell[ell < lmax], lmax)
 
 
 def resolves(boost: float, resolution: Resolution, lmax: int) -> bool:
     """Whether interpolating between the multipoles of this ``lSampleBoost`` keeps the features."""
+    return not unresolved_to(boost, resolution, lmax)
+
+
+def unresolved_to(boost: float, resolution: Resolution, lmax: int) -> int:
+    """The multipole above which this ``lSampleBoost`` keeps the features; 0 if it does anywhere."""
     ell = multipoles(boost, lmax)
     ln_k = np.log(ell / DISTANCE)
     widths = resolution.narrowest(ln_k[:-1] - _K_TO_L_SLACK, ln_k[1:] + _K_TO_L_SLACK)
-    skips = np.diff(ell) > 1
-    return bool(np.all(np.diff(ln_k)[skips] <= _WIDTHS_PER_STEP * widths[skips]))
+    too_long = (np.diff(ell) > 1) & (np.diff(ln_k) > _WIDTHS_PER_STEP * widths)
+    return int(ell[1:][too_long].max(initial=0))
+
+
+@dataclass(frozen=True)
+class Detail:
+    """A second run of CAMB, without lensing, that samples l by `boost` up to `lmax`.
+
+    It adds what the main run's sampling misses, and gives way to that run from `fading`.
+    """
+
+    boost: float
+    fading: int
+    lmax: int
+
+    @classmethod
+    def needed(cls, boost: float, resolution: Resolution, lmax: int) -> "Detail | None":
+        """Beside a main run at this ``lSampleBoost``."""
+        if not (last := unresolved_to(boost, resolution, lmax)):
+            return None
+        main = multipoles(boost, lmax)
+        end = int(main[main >= min(last + 150, lmax)][0])
+        return cls(l_boost(resolution, end), last if end < lmax else lmax, end)
+
+    def args(self, main: Mapping[str, Any]) -> dict[str, Any]:
+        """From those of the main run. Its own accuracy cancels, so it can be cheap."""
+        own = {
+            "DoLensing": False,
+            "lens_potential_accuracy": 0,
+            "max_eta_k": 2.5 * self.lmax + 2000,
+        }
+        return {**main, **own, "lmax": self.lmax, "lSampleBoost": self.boost}
+
+    def multipoles(self, main: Array) -> Array:
+        """Those of the two runs together."""
+        return np.append(multipoles(self.boost, self.lmax)[:-1], main[main >= self.lmax])
+
+    def share(self, ell: Array) -> Array:
+        """How much of the detail to add at each of `ell`."""
+        return np.clip(1 - (ell - self.fading) / 80, 0, 1) * (ell <= self.lmax)
 
 
 def l_boost(resolution: Resolution, lmax: int, least: float = 1) -> int:

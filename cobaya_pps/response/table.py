@@ -8,20 +8,22 @@ import numpy as np
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.response.boltzmann import derived_names
-from cobaya_pps.response.kernel import Kernel, MultipoleGrid
+from cobaya_pps.response.kernel import Kernel, LinearResponse, MultipoleGrid
 from cobaya_pps.response.polynomials import Polynomials
 from cobaya_pps.response.runs import Runs
 
 # What the polynomials cannot follow, relative to the values: mostly CAMB's own numerical noise.
-_KERNEL_NOISE = 2.5e-4
+# Lensed runs reach further in k, and are emulated over a narrow domain, which leaves much less.
+_KERNEL_NOISE, _LENSED_NOISE = 2.5e-4, 3e-5
 _DERIVED_NOISE = 2e-5
+_NIL = 1e-8
 
 
-class Table:
+class Table(LinearResponse):
     """A fit to `runs`, valid inside the domain of `polynomials`.
 
     It interpolates exp(2 tau) W, which barely depends on tau above l = 40, and the logarithm of
-    each derived parameter that keeps its sign.
+    each derived parameter that keeps its sign. The lensing potential's rows take no such factor.
     """
 
     def __init__(
@@ -34,13 +36,23 @@ class Table:
         positions = np.array([polynomials.position(point) for point in physical])
 
         undamp = np.exp([2 * point["tau"] for point in physical])
-        regression = polynomials.regression(positions, _KERNEL_NOISE)
-        components = _principal_axes(grid, runs.matrices, undamp)
-        self._shape = runs.matrices.shape[1:]
-        # Reading the components is most of the cost of a step, and single precision halves it.
-        flat = runs.matrices.reshape(len(runs), -1)
-        self._components = ((components * undamp) @ flat).astype(np.float32)
+        regression = polynomials.regression(
+            positions, _LENSED_NOISE if grid.shape[0] > 3 else _KERNEL_NOISE
+        )
+        self._shape, self._damped = runs.matrices.shape[1:], 3 * len(grid.ell)
+        matrices = runs.matrices * undamp[:, None, None]
+        matrices[:, self._damped :] = runs.matrices[:, self._damped :]
+        components = _principal_axes(grid, matrices)
+        # Reading the components is most of the cost of a step. Single precision halves it, and
+        # with many nodes most of a kernel is nil, as a multipole sees a narrow range of k.
+        sizes = np.abs(matrices).max(axis=0)
+        seen = (sizes > _NIL * sizes.sum(axis=1, keepdims=True)).ravel()
+        self._seen = np.flatnonzero(seen) if seen.mean() < 0.7 else slice(None)
+        flat = matrices.reshape(len(runs), -1)[:, self._seen]
+        self._components = (components @ flat).astype(np.float32)
         self._weights = components @ regression.T
+        self._mean_extras, self._regression = runs.extras.mean(axis=0), regression
+        self._extras = runs.extras - self._mean_extras
 
         values = runs.derived[:, [derived_names().index(name) for name in derived]]
         self._logarithmic = [bool(column.min() > 0) for column in values.T]
@@ -69,13 +81,13 @@ class Table:
                 self.derived, values.tolist(), self._logarithmic, strict=True
             )
         }
-        return self._kernel(self._amounts(physical, terms), derived)
+        return self._kernel(terms, math.exp(-2 * physical["tau"]), derived)
 
     def at(self, cosmology: Array) -> Kernel:
         physical = self.coordinates.physical(cosmology)
         return self.evaluate(physical, self.polynomials.position(physical))
 
-    def slopes(self, cosmology: Array, nodes: Array) -> Array:
+    def tangents(self, cosmology: Array) -> list[Kernel]:
         """Differences of the polynomials, with a step that stays inside the box."""
         # One input can move two coordinates, so step inwards along each of the box's own axes.
         position = self.polynomials.position(self.coordinates.physical(cosmology))[:-1]
@@ -83,29 +95,41 @@ class Table:
         points = self.polynomials.domain.cosmologies(
             np.clip(position, -1, 1) + np.vstack([np.zeros(len(position)), inwards])
         )
-        centre, *moved = (
-            self._amounts(physical, self.polynomials(self.polynomials.position(physical)))
-            for physical in map(self.coordinates.physical, points)
+        physical = [self.coordinates.physical(point) for point in points]
+        values = np.array(
+            [[one["tau"], *self.polynomials(self.polynomials.position(one))] for one in physical]
         )
-        slopes = np.linalg.solve(points[1:] - points[0], np.array(moved) - centre)
-        return np.array([self._kernel(slope, {}).spectra(nodes) for slope in slopes])
+        here, result = self.at(cosmology), []
+        for slopes in np.linalg.solve(points[1:] - points[0], values[1:] - values[0]):
+            tangent = self._kernel(slopes[1:], math.exp(-2 * values[0, 0]), {})
+            tangent.matrix[: self._damped] -= 2 * slopes[0] * here.matrix[: self._damped]
+            tangent.extras = tangent.extras - self._mean_extras
+            result.append(tangent)
+        return result
 
     def noise(self, cosmology: Array) -> float:
         return 3e-4
 
-    def _amounts(self, physical: Mapping[str, float], terms: Array) -> Array:
-        return self._weights.dot(terms) * math.exp(-2 * physical["tau"])
+    def _kernel(self, terms: Array, damping: float, derived: dict[str, float]) -> Kernel:
+        amounts = (self._weights.dot(terms) * damping).astype(np.float32)
+        matrix = np.zeros(self._shape)
+        matrix.ravel()[self._seen] = amounts.dot(self._components)
+        if len(matrix) > self._damped:
+            matrix[self._damped :] /= damping
+        if not self._extras.size:
+            return Kernel(self.grid, matrix, derived)
+        extras = terms.dot(self._regression).dot(self._extras) + self._mean_extras
+        return Kernel(self.grid, matrix, derived, extras)
 
-    def _kernel(self, amounts: Array, derived: dict[str, float]) -> Kernel:
-        matrix = amounts.astype(np.float32).dot(self._components).astype(float)
-        return Kernel(self.grid, matrix.reshape(self._shape), derived)
 
-
-def _principal_axes(grid: MultipoleGrid, matrices: Array, undamp: Array) -> Array:
+def _principal_axes(grid: MultipoleGrid, matrices: Array) -> Array:
     """Orthonormal combinations of the runs, by falling size in units of cosmic variance."""
-    tt, _, ee = np.abs(np.einsum("r,rln->l", undamp, matrices)).reshape(3, -1)
+    tt, _, ee, *potential = np.abs(matrices.sum(axis=(0, 2))).reshape(-1, len(grid.ell))
     ee = ee + 1e-3 * tt  # No experiment measures E modes that much fainter than T.
+    errors = np.array([tt, np.sqrt(tt * ee), ee, *potential])
+    errors[3:4] *= 10
+    errors[4:] = np.inf  # The cross-correlations follow the rest.
+    errors[:3] += 1e-3 * errors[:3].max(axis=1, keepdims=True) * (grid.ell > 2500)
     modes = np.gradient(grid.ell) * grid.ell if len(grid.ell) > 1 else 1
-    weights = (np.sqrt(modes) / np.array([tt, np.sqrt(tt * ee), ee])).reshape(-1, 1)
-    scaled = (matrices * weights).reshape(len(matrices), -1)
-    return np.linalg.eigh(np.outer(undamp, undamp) * (scaled @ scaled.T))[1].T[::-1]
+    scaled = (matrices * (np.sqrt(modes) / errors).reshape(-1, 1)).reshape(len(matrices), -1)
+    return np.linalg.eigh(scaled @ scaled.T)[1].T[::-1]

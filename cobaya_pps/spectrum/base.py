@@ -31,8 +31,6 @@ class Spectrum(ABC):
         For each parameter, a change that alters P by some tens of percent.
     scanned
         The indices of parameters in which the likelihood has many peaks.
-    flat_outside
-        Whether P is constant beyond the outer edges of the basis.
     linear
         Whether the nodes are proportional to the parameters.
     has_corners
@@ -42,7 +40,6 @@ class Spectrum(ABC):
     basis: Basis
     spread: Array
     scanned: tuple[int, ...] = ()
-    flat_outside = False
     linear = False
     has_corners = False
 
@@ -112,7 +109,6 @@ class TauScaled(Spectrum):
         self.basis = inner.basis
         self.spread = np.append(inner.spread, 0.1)
         self.scanned = inner.scanned
-        self.flat_outside = inner.flat_outside
         self.has_corners = inner.has_corners
 
     def at(self, ln_k: Array) -> Callable[[Array], Array]:

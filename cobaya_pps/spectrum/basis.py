@@ -13,6 +13,8 @@ from cobaya_pps.spectrum.resolution import Resolution
 CMB_RANGE = np.log([5e-6, 3.0])
 """The range of ln k outside which P(k) leaves no mark on the unlensed CMB."""
 
+TYPICAL_TILT = 0.965
+
 _WIDEST_ELEMENT = 1.5
 
 
@@ -86,11 +88,18 @@ class Elements:
 
 @dataclass(frozen=True)
 class Basis:
-    """P(k) = weight(k) * sum over j of nodes[j] * functions[j](k)."""
+    """P(k) = weight(k) * sum over j of nodes[j] * functions[j](k).
+
+    Attributes
+    ----------
+    continued
+        Whether P goes on changing beyond the last edge, and so needs a `tail`.
+    """
 
     functions: Piecewise
     resolution: Resolution
     weight: Callable[[Array], Array] | None = None
+    continued: bool = False
 
     @property
     def size(self) -> int:
@@ -98,5 +107,16 @@ class Basis:
 
     def matrix(self, ln_k: Array) -> Matrix:
         """The matrix that turns node values into P at `ln_k`."""
-        matrix = self.functions.matrix(ln_k)
-        return matrix if self.weight is None else sparse.diags_array(self.weight(ln_k)) @ matrix
+        matrix, (held, factor) = self.functions.matrix(ln_k), self.tail(ln_k)
+        if self.weight is None and not self.continued:
+            return matrix
+        return sparse.diags_array(factor * (self.weight(held) if self.weight else 1)) @ matrix
+
+    def tail(self, ln_k: Array) -> tuple[Array, Array]:
+        """Where to read P for each of `ln_k`, and a factor for it.
+
+        Above `CMB_RANGE`, and above every node, a continued spectrum takes the `TYPICAL_TILT`. Only
+        the non-linear models read it there, and they fail on a P that keeps rising.
+        """
+        held = np.minimum(ln_k, max(CMB_RANGE[1], self.functions.edges[-1]))
+        return held, np.exp((TYPICAL_TILT - 1) * self.continued * (ln_k - held))

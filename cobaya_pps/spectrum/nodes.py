@@ -47,7 +47,7 @@ class NodeSpectrum(Spectrum):
         )
         self._signed = signed and not self.scale.logarithmic
         self.linear = not self.scale.logarithmic and (self._held or curve.size == 1)
-        self.flat_outside = self._held and fiducial is None
+        continued = fiducial is not None or not (self._held or curve.size == 1)
         self.has_corners = curve.has_corners
         self.spread = np.full(curve.size, self.scale.step(TYPICAL_POWER, 0.3))
         self._units = np.full(curve.size, self.scale.unit)  # Quicker to multiply by than a number.
@@ -58,13 +58,13 @@ class NodeSpectrum(Spectrum):
         self._nodes: Callable[[Array], Array]
         direct = not self.scale.logarithmic or curve.size == 1 or curve.degree_for_exp() == 0
         if direct and (self._held or curve.size == 1):
-            self.basis = Basis(curve, resolution, fiducial)
+            self.basis = Basis(curve, resolution, fiducial, continued)
             self._nodes = self.scale.power
             self._inside = sparse.eye_array(curve.size, format="csr")
             self._beyond = sparse.csr_array((curve.size, curve.size))
         else:
             elements = self._stand_in()
-            self.basis = Basis(elements, resolution, fiducial)
+            self.basis = Basis(elements, resolution, fiducial, continued)
             points = elements.points
             self._nodes = self._unweighted(points)
             self._inside, self._beyond = curve.matrix(points), self._overhang(points)
@@ -157,6 +157,7 @@ class NodeSpectrum(Spectrum):
             # A low degree suits narrow bins, so the tails need short elements to match.
             step = 0.2 * degree - 0.3
             below = np.arange(edges[0], CMB_RANGE[0] - step, -step)[:0:-1]
-            above = np.arange(edges[-1], CMB_RANGE[1] + step, step)[1:]
+            count = max(int(np.ceil((CMB_RANGE[1] - edges[-1]) / step)), 0)
+            above = np.linspace(edges[-1], CMB_RANGE[1], count + 1)[1:]
             edges = np.concatenate([below, edges, above])
         return Elements.covering(edges, degree, Resolution.featureless())

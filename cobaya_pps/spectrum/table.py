@@ -19,7 +19,7 @@ class PowerTable:
     def __init__(self, spectrum: Spectrum) -> None:
         edges, widths = spectrum.basis.functions.edges, spectrum.basis.resolution.width
         low, high = edges[[0, -1]]
-        if not spectrum.flat_outside:
+        if spectrum.basis.continued:
             low, high = min(low, _FULL_RANGE[0]), max(high, _FULL_RANGE[1])
         self._has_corners = spectrum.has_corners
         step = min(_WIDEST_STEP, widths[widths > 0].min(initial=np.inf) / 8)
@@ -27,10 +27,11 @@ class PowerTable:
             step = min(step, _WIDEST_STEP / 16, np.diff(edges).min() / 16)
         count = min(int(np.ceil((high - low) / step)) + 4, _MAX_POINTS)
         self.k_min, self.k_max = float(np.exp(low)), float(np.exp(high))
-        self._power = spectrum.at(np.linspace(low, high, count))
+        ln_k, self._factor = spectrum.basis.tail(np.linspace(low, high, count))
+        self._power = spectrum.at(ln_k)
 
     def __call__(self, params: Array) -> Array:
-        power = self._power(params)
+        power = self._power(params) * self._factor
         if self._has_corners:
             # A spline through a jump rings, and can go negative. These are the values of the
             # B-spline that has P as its coefficients, so that is the curve that CAMB draws.

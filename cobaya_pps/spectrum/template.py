@@ -121,7 +121,7 @@ class Template(Spectrum):
             )
         joints = np.concatenate([CMB_RANGE, resolution.start, resolution.end])
         elements = Elements.covering(np.unique(np.clip(joints, *CMB_RANGE)), _DEGREE, resolution)
-        self.basis = Basis(elements, resolution)
+        self.basis = Basis(elements, resolution, continued=True)
         self._nodes = self.at(elements.points)
         self.scanned = tuple(i for i, p in enumerate(options.ranges) if p.scanned)
         self.spread = np.array([p.spread for p in options.ranges])

@@ -1,0 +1,137 @@
+"""Where a model's spectra come from: what is wanted of CAMB, and the response that gives it."""
+
+import copy
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from cobaya.model import Model
+from platformdirs import user_cache_path
+
+from cobaya_pps.arrays import PP, Array
+from cobaya_pps.components.camb_inputs import CambInputs
+from cobaya_pps.components.provided import SPECTRUM_ROWS, UNLENSED
+from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
+from cobaya_pps.response.kernel import Kernel, LinearResponse, Response, Spectra
+from cobaya_pps.response.observed import ObservedResponse
+from cobaya_pps.response.products import Products
+
+CACHE_VARIABLE = "COBAYA_PPS_CACHE"
+SPECTRA_PRODUCTS = ("Cl", "lensed_scal_Cl", UNLENSED)
+
+
+@dataclass
+class Wanted:
+    """What has been asked for of all that depends on P(k).
+
+    Attributes
+    ----------
+    last_row
+        The last row of ``dl`` that is read.
+    """
+
+    lmax: int = 0
+    lensed: bool = False
+    unlensed: bool = False
+    last_row: int = 0
+    sigma8: bool = False
+
+    def add(self, product: str, options: Mapping[str, Any] | None) -> None:
+        """Take in a requirement of sigma8 or of one of `SPECTRA_PRODUCTS`."""
+        self.lmax = max(self.lmax, LEAST_LMAX, *map(int, (options or {}).values()))
+        self.sigma8 |= product == "sigma8"
+        self.unlensed |= product == UNLENSED
+        self.lensed |= product not in ("sigma8", UNLENSED)
+        for name in options or {}:
+            row = SPECTRUM_ROWS.get(name.lower())
+            if row is None or (product == UNLENSED and row >= PP):
+                raise ValueError(f"`{product}` has no spectrum `{name}`.")
+            self.last_row = max(self.last_row, row)
+
+
+@dataclass(frozen=True)
+class Source:
+    """CAMB's inputs in a model, and its spectra as a function of them.
+
+    Attributes
+    ----------
+    settings
+        The fixed arguments of ``camb.set_params``, before any that the spectrum's detail decides.
+    linear
+        The emulator, or else `exact`.
+    observed
+        None if the kernels of `linear` are all that is wanted.
+    cache
+        The folder for CAMB's runs.
+    """
+
+    inputs: CambInputs
+    settings: dict[str, Any]
+    exact: ExactResponse
+    linear: LinearResponse
+    observed: ObservedResponse | None
+    cache: Path | None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        inputs: CambInputs,
+        wanted: Wanted,
+        cache: Path | None,
+        distances: bool = False,
+    ) -> Self:
+        """The exact source for `model`."""
+        theory, settings = spectrum_theory(model), dict(inputs.fixed)
+        if settings.pop("WantTensors", False) and not theory.tensor_inputs:
+            raise ValueError("`WantTensors` needs `r` under `params`.")
+        if wanted.lensed and settings.get("lens_potential_accuracy") is None:  # As in `camb`.
+            settings["lens_potential_accuracy"] = 1 if wanted.last_row >= PP else None
+        tensors, cross = theory.tensor_inputs, wanted.last_row > PP
+        products = Products(wanted.lensed, cross, distances, wanted.sigma8, bool(tensors))
+        basis = theory.spectrum(model).basis
+        exact = ExactResponse(basis, wanted.lmax, settings, inputs.names, products=products)
+        is_plain = not (wanted.lensed or wanted.sigma8 or tensors)
+        observed = None if is_plain else ObservedResponse(exact, exact, tensors)
+        return cls(inputs, settings, exact, exact, observed, cache)
+
+    def with_kernels(self, linear: LinearResponse) -> Self:
+        """The same, with its kernels from `linear`."""
+        return replace(
+            self, linear=linear, observed=self.observed and self.observed.changed(linear)
+        )
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether each cosmology takes a slow, lensed run of CAMB."""
+        return isinstance(self.linear, ExactResponse) and self.exact.products.lensed
+
+    def for_fits(self) -> Self:
+        """The same, keeping CAMB's slow lensed runs so that a fit can be repeated quickly."""
+        if not self.is_costly:
+            return self
+        exact = copy.copy(self.exact)
+        exact.cache = self.cache
+        return self.with_kernels(exact)
+
+    def observe(self, kernel: Kernel, cosmology: Array) -> Spectra:
+        """`kernel` with whatever lensing and tensors are wanted."""
+        return self.observed.observe(kernel, cosmology) if self.observed else kernel
+
+    def response(self, nuisance: Sequence[str]) -> Response:
+        """For a fit whose cosmology is followed by any tensor parameters and by `nuisance`."""
+        if not (self.observed or nuisance):
+            return self.linear
+        observed = self.observed or ObservedResponse(self.linear, self.exact)
+        return observed.changed(nuisance=nuisance)
+
+
+def cache_folder(option: Any = None) -> Path | None:
+    """The folder that the option ``cache`` of `FastCl` stands for."""
+    if option is False:
+        return None
+    folder = option or os.environ.get(CACHE_VARIABLE) or user_cache_path("cobaya_pps")
+    return Path(str(folder)).expanduser()

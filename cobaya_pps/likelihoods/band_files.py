@@ -1,0 +1,176 @@
+"""Band powers from a user's tables, and from the files of ACT DR6 and of Planck's plik_lite."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from scipy.io import FortranEOFError, FortranFile, FortranFormattingError
+
+from cobaya_pps.arrays import ALL_SPECTRA, EE, MAX_MULTIPOLE, TE, TT, Array, Matrix
+from cobaya_pps.likelihoods.bands import Bands, band_centres
+from cobaya_pps.tables import read_table
+
+COLUMNS = ("l", "lmin", "lmax", "D_l", "error", "error_low", "error_high", "skip")
+BINS = ("points", "adjacent")
+MAX_BANDS, MAX_CORRELATED = 50_000, 4000
+
+_PLIK_COUNTS, _PLIK_LMIN = {TT: 215, TE: 199, EE: 199}, 30
+
+
+def assemble(windows: Mapping[int, Matrix], data: Array, covariance: Array) -> Bands:
+    """From each spectrum's own `windows`, in the order of `data`."""
+    counts = {row: window.shape[0] for row, window in windows.items()}
+    spectra, padded = np.repeat(list(counts), list(counts.values())), {}
+    for row, window in windows.items():
+        padded[row] = sparse.eye_array(len(data), format="csc")[:, spectra == row] @ window
+    centres = np.concatenate([band_centres(window) for window in windows.values()])
+    every = {row: sparse.csr_array(window) for row, window in padded.items()}
+    return Bands(every, data, covariance, spectra, centres)
+
+
+def read_bands(
+    tables: Mapping[int, Path],
+    columns: Sequence[str],
+    bins: str | None,
+    windows: Mapping[int, Path],
+    covariance: Path | None,
+) -> Bands:
+    """A table with these `columns` for each spectrum; see the ``BandPowers`` component."""
+    shapes, data, errors = {}, [], []
+    for row, path in tables.items():
+        table = dict(zip(columns, read_table(path, len(columns)).T, strict=True))
+        data.append(table["D_l"])
+        if len(data[-1]) > MAX_BANDS:
+            raise ValueError(f"{path} has {len(data[-1])} bands; the limit is {MAX_BANDS}.")
+        if row in windows:
+            shapes[row] = read_windows(windows[row], len(data[-1]))
+        else:
+            shapes[row] = _flat_windows(path, table, bins, ALL_SPECTRA[row])
+        if covariance is None:
+            errors.append(_errors(path, table))
+    values = np.concatenate(data)
+    if covariance is None:
+        return assemble(shapes, values, np.concatenate(errors) ** 2)
+    return assemble(shapes, values, read_covariance(covariance, len(values)))
+
+
+def read_windows(path: Path, count: int) -> Matrix:
+    """From a table of l, and then the weight of D_l in each of `count` bands."""
+    table = read_table(path, 1 + count)
+    table = table[table[:, 1:].any(axis=1) & (table[:, 0] >= 2)]
+    ell = _multipoles(path, table[:, 0])
+    if len(np.unique(ell)) < len(ell):
+        raise ValueError(f"{path} has l = {np.bincount(ell).argmax()} more than once.")
+    if (empty := np.flatnonzero(table[:, 1:].sum(axis=0) <= 0)).size:
+        raise ValueError(f"{path}: the window of band {empty[0] + 1} has no positive weight.")
+    return sparse.csr_array(table[:, 1:].T) @ sparse.eye_array(ell.max() + 1, format="csr")[ell]
+
+
+def read_covariance(path: Path, count: int) -> Array:
+    """A symmetric, positive definite matrix of `count` rows."""
+    if count > MAX_CORRELATED:
+        raise ValueError(f"A covariance may have {MAX_CORRELATED} bands, not {count}.")
+    matrix = read_table(path, count)
+    if len(matrix) != count:
+        raise ValueError(f"{path} has {len(matrix)} rows, and there are {count} bands.")
+    scale = np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))
+    if (np.abs(matrix - matrix.T) > 1e-4 * scale).any():
+        raise ValueError(f"{path} is not symmetric. Give the whole covariance matrix.")
+    try:
+        np.linalg.cholesky(matrix := (matrix + matrix.T) / 2)
+    except np.linalg.LinAlgError as error:
+        raise ValueError(f"{path} is not positive definite, so it is no covariance.") from error
+    return matrix
+
+
+def read_act_dr6(folder: Path) -> Bands:
+    """ACT DR6's CMB-only band powers, as candl lays them out. Any file may be gzipped."""
+
+    def find(name: str) -> Path:
+        places = [folder / part / f"{name}{end}" for part in ("", "windows") for end in ("", ".gz")]
+        return next(filter(Path.exists, places), places[0])
+
+    data = read_table(find("ACT_DR6_CMB_only_bdp.txt"), 1)[:, 0]
+    windows = {
+        row: read_windows(find(f"{name}_lxl_window_functions.txt"), len(data) // 3)
+        for row, name in ((TT, "TT"), (TE, "TE"), (EE, "EE"))
+    }
+    return assemble(windows, data, read_covariance(find("ACT_DR6_CMB_only_cov.txt"), len(data)))
+
+
+def read_plik_lite(folder: Path) -> Bands:
+    """Planck's 2018 plik_lite, as Cobaya installs it."""
+    total, path = sum(_PLIK_COUNTS.values()), folder / "c_matrix_plik_v22.dat"
+    data = read_table(folder / "cl_cmb_plik_v22.dat", 3)[:, 1]
+    first, last, weights = (
+        read_table(folder / f"{name}.dat", 1)[:, 0] for name in ("blmin", "blmax", "bweight")
+    )
+    try:
+        with FortranFile(path) as file:
+            lower = np.tril(file.read_reals(float).reshape(total, total))
+    except (FortranEOFError, FortranFormattingError, ValueError) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+    if len(data) != total:
+        raise ValueError(f"{folder / 'cl_cmb_plik_v22.dat'} has {len(data)} of {total} bands.")
+    ell = np.arange(len(weights)) + _PLIK_LMIN
+    of_dl = np.pad(weights * 2 * np.pi / (ell * (ell + 1.0)), (_PLIK_LMIN, 0))
+    first, last = (end.astype(int) + _PLIK_LMIN for end in (first, last))
+    windows = {row: between(first[:n], last[:n], of_dl) for row, n in _PLIK_COUNTS.items()}
+    return assemble(windows, data, lower + np.tril(lower, -1).T)
+
+
+def between(first: Array, last: Array, weights: Array | None = None) -> Matrix:
+    """Windows from `first` to `last` inclusive, with these `weights` by l, or else flat."""
+    widths = last - first + 1
+    starts = np.append(0, np.cumsum(widths))
+    ell = np.arange(starts[-1]) + np.repeat(first - starts[:-1], widths)
+    values = np.repeat(1 / widths, widths) if weights is None else weights[ell]
+    return sparse.csr_array((values, ell, starts), shape=(len(first), last.max() + 1))
+
+
+def _flat_windows(path: Path, table: dict[str, Array], bins: str | None, name: str) -> Matrix:
+    if "lmin" in table and "lmax" in table:
+        first, last = (_multipoles(path, table[end]) for end in ("lmin", "lmax"))
+        if (wrong := np.flatnonzero(first > last)).size:
+            raise ValueError(f"{path}: band {wrong[0] + 1} has its lmin above its lmax.")
+        return between(first, last)
+    if "l" not in table:
+        raise ValueError(f"`columns` needs `l`, or `lmin` and `lmax`; or give `windows.{name}`.")
+    ell = table["l"]
+    if (wrong := np.flatnonzero(np.diff(ell) <= 0)).size:
+        before, after = ell[wrong[0] : wrong[0] + 2]
+        raise ValueError(f"{path}: l must ascend, but {before:g} is followed by {after:g}.")
+    if bins is None and ((np.diff(ell) != 1).any() or (ell % 1).any()):
+        raise ValueError(
+            f"{path} does not list every multipole, so say what a row measures: `bins: adjacent` "
+            "for the mean over a bin that reaches halfway to its neighbours, or `bins: points` for "
+            "D_l at that l. Better still, give `windows`, or the `columns` lmin and lmax."
+        )
+    if bins == "adjacent" and len(ell) > 1:
+        edges = np.convolve(np.pad(ell, 1, "reflect", reflect_type="odd"), [0.5, 0.5], "valid")
+        edges = _multipoles(path, np.maximum(np.ceil(edges), 2))
+        return between(edges[:-1], np.maximum(edges[1:] - 1, edges[:-1]))
+    below, above = (_multipoles(path, side(ell)) for side in (np.floor, np.ceil))
+    shares = np.append(1 - ell % 1, ell % 1)
+    return sparse.csr_array((shares, (np.tile(np.arange(len(ell)), 2), np.append(below, above))))
+
+
+def _errors(path: Path, table: dict[str, Array]) -> Array:
+    given = [np.abs(table[name]) for name in ("error_low", "error_high") if name in table]
+    if "error" not in table and len(given) < 2:
+        raise ValueError(
+            "`columns` needs `error`, or `error_low` and `error_high`; or give `covariance`."
+        )
+    errors = table["error"] if "error" in table else np.mean(given, axis=0)
+    if (wrong := np.flatnonzero(errors <= 0)).size:
+        raise ValueError(f"{path}: the error of band {wrong[0] + 1} is not positive.")
+    return errors
+
+
+def _multipoles(path: Path, values: Array) -> Array:
+    wrong = values[(values % 1 != 0) | (values < 2) | (values > MAX_MULTIPOLE)]
+    if wrong.size or not values.size:
+        found = f"has l = {wrong[0]:g}" if wrong.size else "has no multipole"
+        raise ValueError(f"{path} {found}; each must be a whole number from 2 to {MAX_MULTIPOLE}.")
+    return values.astype(int)

@@ -1,0 +1,207 @@
+"""Gaussian band powers: -2 ln L = r' C^-1 r, with r the windowed model less the data."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import block_diag, solve_triangular
+
+from cobaya_pps.arrays import Array, Matrix, apply, dense
+from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement
+
+NO_SPECTRUM = -1
+
+
+class Bands(CmbLikelihood):
+    """Measurements `data` of weighted sums of ``dl``.
+
+    Parameters
+    ----------
+    windows
+        For each row of ``dl`` that is read, the weight of each l from 0 in every band.
+    covariance
+        A matrix, or the variances if the bands are independent.
+    spectra, centres
+        For each band, the row that it measures and its multipole. A band of `NO_SPECTRUM` is
+        neither drawn nor held out.
+    powers
+        For each row, the powers of the calibration parameters by which the model is divided.
+    """
+
+    def __init__(
+        self,
+        windows: Mapping[int, Matrix],
+        data: Array,
+        covariance: Array,
+        spectra: Array,
+        centres: Array,
+        powers: Mapping[int, Array] | None = None,
+    ) -> None:
+        self.windows, self.data, self.covariance = dict(windows), data, covariance
+        self.spectra, self.centres, self.powers = spectra, centres, dict(powers or {})
+        self.size, self.n_spectra = len(spectra), max(windows) + 1
+        self.lmax = max(window.shape[1] for window in windows.values()) - 1
+        self._labels = np.where(spectra == NO_SPECTRUM, -1, centres)
+        self.ell = np.unique(self._labels[self._labels >= 0])
+        self._slots: Sequence[int] | None = None
+        if covariance.ndim == 1:
+            self._root = sparse.diags_array(np.sqrt(covariance), format="csr")
+            self._whitener = sparse.diags_array(covariance**-0.5, format="csr")
+        else:
+            self._root = np.linalg.cholesky(covariance)
+            self._whitener = solve_triangular(self._root, np.eye(self.size), lower=True)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Bands"], dl: Array) -> "Bands":
+        """Independent `parts` as one, with their calibrations held at those in the model `dl`."""
+        windows = {}
+        for row in {row for part in parts for row in part.windows}:
+            blocks = [sparse.lil_array((part.size, dl.shape[-1])) for part in parts]
+            for i, part in enumerate(parts):
+                if row in part.windows:
+                    blocks[i] = sparse.csr_array(part.windows[row] * part._factors(dl)[row].item())
+                    blocks[i].resize(part.size, dl.shape[-1])
+            windows[row] = sparse.vstack(blocks, format="csr")
+        data, spectra, centres = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("data", "spectra", "centres")
+        )
+        covariance = block_diag(*(dense(part._root @ part._root.T) for part in parts))
+        return cls(windows, data, covariance, spectra, centres)
+
+    def reading(self, slots: Sequence[int]) -> Self:
+        """With its calibration parameters at these places in the last row of ``dl``."""
+        other = copy.copy(self)
+        other._slots = list(slots) or None
+        return other
+
+    def only(self, kept: Array) -> Self:
+        """The bands marked `kept`."""
+        index = np.flatnonzero(kept)
+        own = (index,) if self.covariance.ndim == 1 else np.ix_(index, index)
+        windows = {row: _trimmed(window[index]) for row, window in self.windows.items()}
+        return type(self)(
+            {row: window for row, window in windows.items() if window.shape[1]},
+            self.data[..., index],
+            self.covariance[own],
+            self.spectra[index],
+            self.centres[index],
+            self.powers,
+        ).reading(self._slots or ())
+
+    def model(self, dl: Array, calibration: Array | None = None) -> Array:
+        """What each band would measure. `calibration` defaults to that in `dl`, or else to 1."""
+        factors = self._factors(dl, calibration)
+        first, *rest = (factors[row] * self._binned(dl, row) for row in self.windows)
+        return sum(rest, first)
+
+    def chi2(self, dl: Array, calibration: Array | None = None) -> Array:
+        white = apply(self._whitener, self.model(dl, calibration) - self.data)
+        return np.vecdot(white, white)
+
+    def gradient(self, dl: Array) -> Array:
+        weights, factors, result = 2 * self._weighted(dl), self._factors(dl), np.zeros_like(dl)
+        for row, window in self.windows.items():
+            result[..., row, : window.shape[1]] += apply(window.T, weights * factors[row])
+            if self._slots and row in self.powers:
+                share = np.vecdot(weights * factors[row], self._binned(dl, row))[..., None]
+                result[..., -1, self._slots] -= share * self.powers[row] / dl[..., -1, self._slots]
+        return result
+
+    def shifts(self, dl: Array, changes: Array) -> Array:
+        """The change in `model`, to first order, for a batch of `changes` to `dl`."""
+        factors, total = self._factors(dl), np.zeros((*changes.shape[:-2], self.size))
+        for row in self.windows:
+            total += factors[row] * self._binned(changes, row)
+            if self._slots and row in self.powers:
+                fall = changes[..., -1, self._slots] / dl[-1, self._slots] @ self.powers[row]
+                total -= fall[..., None] * factors[row] * self._binned(dl, row)
+        return total
+
+    def whiten(self, dl: Array, changes: Array) -> Array:
+        return apply(self._whitener, self.shifts(dl, changes))
+
+    def residuals(self, dl: Array) -> Array:
+        return apply(self._whitener, self.data - self.model(dl))
+
+    def measurements(self, dl: Array) -> list[Measurement]:
+        """Each band is moved to its centre: it lies as far from `dl` there as from its model."""
+        variance = self.covariance if self.covariance.ndim == 1 else np.diag(self.covariance)
+        excess, result = self.data - self.model(dl), []
+        for row in np.unique(self.spectra[self.spectra != NO_SPECTRUM]).tolist():
+            own = np.flatnonzero(self.spectra == row)
+            own = own[np.argsort(self.centres[own])]
+            ell, norm = self.centres[own], self.windows[row][own].sum(axis=1)
+            values = dl[row, ell] + excess[..., own] / norm
+            result.append(Measurement(row, ell, values, variance[own] / norm**2))
+        return result
+
+    def marginal(self, without: Array) -> Self:
+        kept = ~np.isin(self._labels, without)
+        return self if kept.all() else self.only(kept)
+
+    @property
+    def parities(self) -> Array:
+        """The bands of each spectrum alternate, whatever their width."""
+        result = np.zeros(self.lmax + 1, dtype=int)
+        for row in np.unique(self.spectra[self._labels >= 0])[::-1]:
+            own = np.unique(self._labels[self.spectra == row])
+            result[own] = (np.arange(len(own)) + own[0]) % 2
+        return result[self.ell]
+
+    def is_within(self, ell: Array) -> bool:
+        return bool(np.isin(self._labels, ell).all())
+
+    def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
+        own = np.flatnonzero(self._labels >= 0)
+        return self._labels[own], sparse.csr_array(self._whitener.T)[own], self._weighted(dl)[own]
+
+    def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
+        noise = apply(self._root, rng.standard_normal((count, self.size)))
+        return self.with_data(self.model(dl) + noise)
+
+    def select(self, index: Array | int) -> Self:
+        return self if self.data.ndim == 1 else self.with_data(self.data[index])
+
+    def replaced(self, values: Array) -> Self:
+        """A band keeps its datum unless `values` cover the whole of its window."""
+        missing = np.isnan(values).astype(float)
+        reached = sum(
+            abs(window) @ missing[row, : window.shape[1]] for row, window in self.windows.items()
+        )
+        given = self.model(np.nan_to_num(values, nan=1))
+        return self.with_data(np.where(reached, self.data, given))
+
+    def with_data(self, data: Array) -> Self:
+        """The same likelihood of other data, which may be a batch."""
+        other = copy.copy(self)
+        other.data = data
+        return other
+
+    def _binned(self, dl: Array, row: int) -> Array:
+        return apply(self.windows[row], dl[..., row, : self.windows[row].shape[1]])
+
+    def _weighted(self, dl: Array) -> Array:
+        return -apply(self._whitener.T, self.residuals(dl))
+
+    def _factors(self, dl: Array, calibration: Array | None = None) -> dict[int, Array]:
+        if calibration is None and self._slots:
+            calibration = dl[..., -1, self._slots]
+        factors = dict.fromkeys(self.windows, np.ones(1))
+        if calibration is not None:
+            for row, powers in self.powers.items():
+                factors[row] = np.prod(calibration**-powers, axis=-1, keepdims=True)
+        return factors
+
+
+def band_centres(windows: Matrix) -> Array:
+    """For each of `windows`, the multipole nearest to its mean."""
+    weights = abs(windows)
+    return np.rint(weights @ np.arange(windows.shape[1]) / weights.sum(axis=1)).astype(int)
+
+
+def _trimmed(window: Matrix) -> Matrix:
+    """Without the highest multipoles, if they have no weight."""
+    return window[:, : np.flatnonzero(abs(window).sum(axis=0)).max(initial=-1) + 1]

@@ -1,0 +1,118 @@
+"""A likelihood of which only the value can be had, and its Gaussian approximation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cobaya_pps.arrays import Array, spectrum_levels
+from cobaya_pps.differences import quadratic
+from cobaya_pps.likelihoods.bands import NO_SPECTRUM, Bands
+from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
+
+MAX_DIRECTIONS = 200
+
+_LEAST_SIGNAL = 0.05  # In units of cosmic variance.
+_BEND = 0.4  # The second difference of chi-squared that a step aims for.
+_FAINT = 0.01
+_LARGEST_CHANGE = 0.3
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """`function` gives chi-squared for ``dl`` and the values of its nuisance parameters.
+
+    Attributes
+    ----------
+    reads
+        The last multipole that it reads of each row.
+    slots, scales
+        For each nuisance parameter, its place in the last row of ``dl``, and a modest change in it.
+    noise
+        Some are tables, which rise in steps: Planck's low-l EE by about this much.
+    """
+
+    name: str
+    function: Callable[[Array, Array], float]
+    reads: Mapping[int, int]
+    slots: Sequence[int] = ()
+    scales: Sequence[float] = ()
+    noise: float = 0.01
+
+    def chi2(self, dl: Array) -> float:
+        return self.function(dl, dl[-1, list(self.slots)])
+
+    def gaussian(self, dl: Array, changes: Array) -> Bands | None:
+        """The quadratic that matches it about `dl`, within the span of the batch `changes`.
+
+        Those are ranked by their size against cosmic variance, which no likelihood can beat, and
+        it is differenced along the leading `MAX_DIRECTIONS` and along each nuisance parameter.
+        """
+        steps, duals = self._directions(dl, changes)
+        centre = self.chi2(dl)
+        for step, dual in zip(steps, duals, strict=True):
+            factor = self._stretch(dl, step, centre)
+            step *= factor
+            dual /= factor
+        flat = steps.reshape(len(steps), dl.size)
+        slope, hessian = quadratic(
+            lambda t: self.chi2(dl + (t @ flat).reshape(dl.shape)), len(flat)
+        )
+        sizes, axes = np.linalg.eigh(hessian / 2)
+        pulls = slope @ axes / 2
+        # A slope with no curvature to speak of must not pass for a far outlier.
+        sizes = np.maximum(np.abs(sizes), np.minimum(_FAINT, pulls**2))
+        if not (kept := sizes > 1e-6).any():
+            return None
+        roots = np.sqrt(sizes[kept])
+        weights = np.tensordot((axes[:, kept] * roots).T, duals, 1)
+        windows = {row: weights[:, row, : last + 1] for row, last in self.reads.items()}
+        if self.slots:
+            windows[-1] = weights[:, -1, : max(self.slots) + 1]
+        data = np.tensordot(weights, dl, 2) - pulls[kept] / roots
+        nowhere = np.full(len(data), NO_SPECTRUM)
+        return Bands(windows, data, np.ones(len(data)), nowhere, nowhere)
+
+    def _directions(self, dl: Array, changes: Array) -> tuple[Array, Array]:
+        """Changes to `dl`, and the weights that tell how much of each another change holds."""
+        read, sigma = np.zeros(dl.shape, dtype=bool), spectrum_levels(dl, self.reads)
+        for row, last in self.reads.items():
+            read[row, 2 : last + 1] = sigma[row, 2 : last + 1] > 0
+        sigma = (sigma / np.sqrt(np.arange(dl.shape[1]) + 0.5))[read]
+        white = changes[:, read] / sigma
+        squares, turn = (part[..., ::-1] for part in np.linalg.eigh(white @ white.T))
+        count = min(np.sum(squares > max(_LEAST_SIGNAL**2, 1e-13 * squares[0])), MAX_DIRECTIONS)
+        units = (turn[:, :count] / np.sqrt(squares[:count])).T @ white
+        moving = [pair for pair in zip(self.slots, self.scales, strict=True) if pair[1]]
+        steps, duals = np.zeros((2, count + len(moving), *dl.shape))
+        steps[:count, read], duals[:count, read] = units * sigma, units / sigma
+        for i, (slot, scale) in enumerate(moving, start=count):
+            steps[i, -1, slot], duals[i, -1, slot] = scale, 1 / scale
+        return steps, duals
+
+    def _stretch(self, dl: Array, step: Array, centre: float) -> float:
+        """The multiple of `step` that is long against the noise, and short enough to be valid."""
+        levels = spectrum_levels(dl, self.reads)
+        relative = np.abs(step[levels > 0] / levels[levels > 0]).max(initial=0)
+        longest = _LARGEST_CHANGE / relative if relative else 1.0
+        factor = min(0.5, longest)
+        for _ in range(8):
+            bend = abs(self.chi2(dl + factor * step) + self.chi2(dl - factor * step) - 2 * centre)
+            if not np.isfinite(bend):
+                factor = longest = factor / 3
+            elif _BEND / 4 < bend < 4 * _BEND or (bend < _BEND and factor == longest):
+                break
+            else:
+                factor = min(factor * np.sqrt(_BEND / max(bend, _BEND / 100)), longest)
+        return factor
+
+
+def with_gaussians(
+    known: CmbLikelihood | None, opaque: Sequence[Opaque], dl: Array, changes: Array
+) -> CmbLikelihood | None:
+    """`known`, and the `Opaque.gaussian` of each of `opaque`."""
+    # A subclass of Joint draws its parts' mocks together, so it stays whole.
+    parts: list[CmbLikelihood | None] = [*known.parts] if type(known) is Joint else [known]
+    parts += [other.gaussian(dl, changes) for other in opaque]
+    found = [part for part in parts if part is not None]
+    return Joint(found) if found else None

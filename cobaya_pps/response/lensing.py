@@ -1,0 +1,171 @@
+"""The lensing of the CMB spectra, for any spectra and any potential, with its exact derivative.
+
+This is the curved-sky correlation-function method of Challinor and Lewis (2005), with the range
+of angles, the tapers and the high-l template that CAMB's ``lensing.f90`` gives it. With
+x = l(l+1), and sigma^2 and C_gl,2 from the potential, each correlation function changes by
+
+    sum over l of (2l+1)/4pi C_l [exp(-x sigma^2/2) (d_0 + x C_gl,2 d_1 + (x C_gl,2)^2 d_2) - d_0],
+
+where each d is a sum of Wigner functions. Only small angles count, at which the bracket is smooth
+in l, so it is evaluated at a few hundred multipoles. No part of this depends on the cosmology.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.response.kernel import MultipoleGrid
+from cobaya_pps.response.wigner import wigner_d
+
+# For TT, TE, Q+iU times its conjugate, and times itself: d_0, d_1 and d_2, as {(m, n): factor}.
+_TERMS: tuple[tuple[dict[tuple[int, int], float], ...], ...] = (
+    ({(0, 0): 1}, {(1, -1): 1 / 2}, {(0, 0): 1 / 16, (2, -2): 1 / 16}),
+    ({(2, 0): 1}, {(1, 1): 1 / 4, (3, -1): 1 / 4}, {(2, 0): 3 / 32, (4, -2): 1 / 32}),
+    ({(2, 2): 1}, {(3, 1): 1 / 2}, {(2, 2): 1 / 16, (4, 0): 1 / 16}),
+    (
+        {(2, -2): 1},
+        {(1, -1): 1 / 4, (3, -3): 1 / 4},
+        {(2, -2): 1 / 16, (0, 0): 1 / 32, (4, -4): 1 / 32},
+    ),
+)
+_SOURCES = [0, 1, 2, 2]  # The spectrum behind each of those.
+_TO_SPECTRA = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0.5, 0.5], [0, 0, 0.5, -0.5]])
+_RANGE, _TAPER = np.pi / 32, 0.012
+# With these the result is within 1e-4 of CAMB's own converged quadrature (`lensing_method = 4`).
+_L_STEP, _CROWDED = 24, 10
+
+
+class Lensing:
+    """For spectra on `grid`, of which those up to `lmax` are wanted.
+
+    It maps the coefficients of TT, TE, EE and the potential, of shape ``(4, len(grid.ell))``, to
+    those of the change in TT, TE, EE and BB. `boost` widens the range of angles, as CAMB's does.
+    """
+
+    def __init__(self, grid: MultipoleGrid, lmax: int, boost: float = 1.0) -> None:
+        extent = lmax + 50 + max(750, int(np.ceil((0.45 * lmax + 400) * boost)))
+        extent = max(min(extent, len(_template()) - 1), grid.lmax)
+        samples = MultipoleGrid(_samples(extent, max(int(_L_STEP / boost), 1)), 1)
+        theta, weights = _angles(min(_RANGE * boost, np.pi), lmax + min(1.4 * extent, 12_000))
+        pairs = sorted({pair for orders in _TERMS for term in orders for pair in term})
+        both = np.union1d(samples.ell, grid.ell)
+        d = dict(zip(pairs, wigner_d(pairs, both, theta), strict=True))
+        here, there = (np.searchsorted(both, one.ell) for one in (samples, grid))
+
+        x = samples.ell * (samples.ell + 1.0)
+        self._decay = -x / 2
+        self._terms = (
+            np.array(
+                [
+                    [
+                        sum(f * d[pair][:, here] for pair, f in term.items()) * x**n
+                        for n, term in orders
+                    ]
+                    for orders in map(enumerate, _TERMS)
+                ]
+            )
+            .transpose(0, 2, 1, 3)
+            .copy()
+        )
+        self._sums, self._tails = _sums(grid, samples)
+        potential = self._sums[3] + np.outer(self._tails[3], np.eye(len(grid.ell))[-1])
+        self._deflection = np.array([1 - d[1, 1][:, here], d[1, -1][:, here]]) @ potential
+        outputs = np.array([d[next(iter(orders[0]))][:, there] for orders in _TERMS])
+        outputs *= weights[:, None] * (grid.ell * (grid.ell + 1.0))
+        self._back = np.array([grid.coefficients(grid.ell, one.T).T for one in outputs])
+
+    def __call__(self, spectra: Array) -> Array:
+        variance, shear = self._deflection @ spectra[3]
+        weighted, damping = self._weighted(spectra), np.exp(np.outer(variance, self._decay))
+        zeroth, first, second = self._orders(weighted, damping)
+        plain = (self._terms[:, :, 0] @ weighted[..., None])[..., 0]
+        return self._spectra(zeroth - plain + shear * (first + shear * second))
+
+    def derivative(self, spectra: Array) -> Callable[[Array], Array]:
+        """The linear map, at `spectra`, for a batch of changes to them."""
+        variance, shear = self._deflection @ spectra[3]
+        weighted, damping = self._weighted(spectra), np.exp(np.outer(variance, self._decay))
+        powers = shear ** np.arange(3)[:, None]
+        by_weighted = np.einsum("stnl,nt->stl", self._terms, powers) * damping
+        by_weighted -= self._terms[:, :, 0]
+        by_variance = np.sum(self._orders(weighted * self._decay, damping) * powers[:, None], 0)
+        _, first, second = self._orders(weighted, damping)
+        by_potential = np.einsum(
+            "dst,dtl->stl", [by_variance, first + 2 * shear * second], self._deflection
+        )
+
+        def push(changes: Array) -> Array:
+            moved = by_weighted @ np.moveaxis(self._weighted(changes), 0, -1)
+            return self._spectra(np.moveaxis(moved + by_potential @ changes[:, 3].T, -1, 0))
+
+        return push
+
+    def _weighted(self, spectra: Array) -> Array:
+        """For each correlation function, the weight of each sample of its bracket."""
+        tt, _, ee = np.moveaxis(spectra[..., :3, -1], -1, 0)[..., None]
+        parts = [spectra[..., i, :] @ self._sums[i].T for i in range(3)]
+        parts[0] += tt * self._tails[0]
+        parts[1] += tt * self._tails[1] + ee * self._tails[4]
+        parts[2] += ee * self._tails[2]
+        return np.stack([parts[i] for i in _SOURCES], axis=-2)
+
+    def _orders(self, weighted: Array, damping: Array) -> Array:
+        """The sums over l of each power of C_gl,2, for each correlation function and angle."""
+        sums = self._terms @ (damping * weighted[:, None, :])[..., None]
+        return np.moveaxis(sums[..., 0], -1, 0)
+
+    def _spectra(self, correlations: Array) -> Array:
+        parts = [correlations[..., i, :] @ back for i, back in enumerate(self._back)]
+        return _TO_SPECTRA @ np.stack(parts, axis=-2)
+
+
+@cache
+def _template() -> Array:
+    """CAMB's TT, TE, EE and potential, indexed by l, by which it continues them."""
+    with (resources.files("camb") / "HighLExtrapTemplate_lenspotentialCls.dat").open() as file:
+        return np.pad(np.loadtxt(file, usecols=(1, 4, 2, 5))[:7999], ((2, 0), (0, 0)))
+
+
+def _samples(last: int, step: int) -> Array:
+    """Steps that grow gently to `step`, as the sums are large and rough at low l."""
+    ell = [2]
+    while ell[-1] < last - step * 1.5:
+        ell.append(ell[-1] + min(max(ell[-1] // 5, 1), step))
+    return np.array([*ell, last])
+
+
+def _angles(widest: float, frequency: float) -> tuple[Array, Array]:
+    """A trapezoid rule that crowds towards zero, with the sine and the taper in its weights."""
+    step = 2 * np.pi / frequency
+    t = np.arange(1.0, widest / step + _CROWDED + 1)
+    bend = np.tanh(t / _CROWDED)
+    theta, slope = step * (t - _CROWDED * bend), step * bend**2
+    edge = np.clip((widest - theta) / _TAPER, 0, 1)
+    weights = slope * np.sin(theta) * edge**3 * (10 + edge * (6 * edge - 15))
+    return theta[edge > 0], weights[edge > 0]
+
+
+def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> tuple[Array, Array]:
+    """From coefficients on `grid` to the weights of `samples` in a sum over every l.
+
+    The second result has the weights beyond the grid for a last coefficient of 1: of TT, of TE by
+    TT, of EE, of the potential, and of TE by EE.
+    """
+    ell, count = np.arange(samples.lmax + 1.0), len(grid.ell)
+    measure = (ell + 0.5) / np.maximum(ell * (ell + 1), 1)
+    rise = np.clip((ell - 2) / 18, 0, 1)
+    measures = [measure, measure, measure * rise**2 * (3 - 2 * rise), measure]
+    cardinal = samples.coefficients(samples.ell, np.eye(len(samples.ell))).T
+    inside, beyond = slice(grid.lmax + 1), slice(grid.lmax + 1, None)
+    expansion, design = grid.expansion[inside, :count], samples.expansion.T.tocsc()
+    sums = [cardinal @ (design[:, inside] * one[inside] @ expansion) for one in measures]
+    tails = np.zeros((5, len(samples.ell)))
+    if samples.lmax > grid.lmax:
+        shapes, (tt, _, ee, pp) = _template()[: len(ell)].T, _template()[grid.lmax]
+        ends = np.array([tt, 2 * tt, ee, pp, 2 * ee])[:, None]
+        tails = (shapes[[0, 1, 2, 3, 1]] * measure / ends)[:, beyond] @ design[:, beyond].T
+        tails = tails @ cardinal.T
+    return np.array(sums), tails

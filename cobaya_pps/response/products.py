@@ -1,0 +1,71 @@
+"""What is wanted of CAMB beyond the unlensed spectra, and the settings that follow from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cobaya_pps.arrays import Array
+from cobaya_pps.response.distances import N_POINTS
+from cobaya_pps.spectrum.basis import Elements
+
+TENSOR_ELEMENTS = Elements(np.linspace(np.log(5e-6), np.log(0.3), 9), degree=4)
+"""The basis in which a kernel takes the tensor spectrum."""
+
+
+class Extras(NamedTuple):
+    """What a kernel holds beside its matrix. A part that is not wanted is empty.
+
+    Attributes
+    ----------
+    levels
+        ln of the reference spectrum's lensing potential, at two multipoles.
+    distances
+        A result of `distances.tabulate`.
+    variance
+        sigma8 squared, for each node.
+    tensors
+        The coefficients of the tensors' TT, TE, EE and BB, for each of `TENSOR_ELEMENTS`.
+    """
+
+    levels: Array
+    distances: Array
+    variance: Array
+    tensors: Array
+
+
+@dataclass(frozen=True)
+class Products:
+    """The optional parts of a kernel.
+
+    Attributes
+    ----------
+    lensed, cross
+        The lensing potential; its correlation with T and E.
+    """
+
+    lensed: bool = False
+    cross: bool = False
+    distances: bool = False
+    sigma8: bool = False
+    tensors: bool = False
+
+    def is_nonlinear(self, args: Mapping[str, Any]) -> bool:
+        """Whether the potential has its non-linear correction, by the rule of Cobaya's ``camb``."""
+        accuracy = args.get("lens_potential_accuracy")
+        return self.lensed and (accuracy is None or accuracy >= 1)
+
+    def n_extras(self, n_nodes: int, n_ell: int) -> int:
+        """The length of `Kernel.extras`."""
+        return sum(self._lengths(n_nodes)) + self.tensors * 4 * n_ell * TENSOR_ELEMENTS.size
+
+    def split(self, extras: Array, n_nodes: int) -> Extras:
+        """The parts of `Kernel.extras`."""
+        first, second, third = accumulate(self._lengths(n_nodes))
+        tensors = extras[third:].reshape(-1, TENSOR_ELEMENTS.size)
+        return Extras(extras[:first], extras[first:second], extras[second:third], tensors)
+
+    def _lengths(self, n_nodes: int) -> tuple[int, int, int]:
+        return 2 * self.lensed, 2 * N_POINTS * self.distances, n_nodes * self.sigma8
