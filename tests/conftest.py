@@ -68,3 +68,21 @@ def wmap_model_spectra():
 def mock_wmap(tmp_path_factory):
     """Four generated files in the official layout, and the arrays that they hold."""
     return write_wmap_files(tmp_path_factory.mktemp("wmap"))
+
+
+@pytest.fixture(scope="session")
+def real_planck():
+    """Cobaya's packages folder, with the Planck and DESI likelihoods."""
+    folder = Path(resolve_packages_path() or ".", "data")
+    needed = ("planck_2018_pliklite_native", "planck_2018_lowE_native", "bao_data")
+    if not all((folder / name).is_dir() for name in needed):
+        _missing("Needs the Planck data: run `cobaya-install input_yaml/planck_act_nodes30.yaml`.")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def real_act():
+    folder = Path(os.environ.get("ACT_DR6_FOLDER", "act_dr6"))
+    if not (folder / "ACT_DR6_TTTEEE_test_spec.txt.gz").is_file():
+        _missing("Needs ACT DR6's band powers and test spectrum: set ACT_DR6_FOLDER to them.")
+    return folder

@@ -106,3 +106,30 @@ def deconvolution_input(bins=None, smoothness=None, sky=None, **block):
         "cobaya_pps.Smoothness": {"strength": 0.05, **(smoothness or {})},
     }
     return small_input(spectrum, fast_cl(AS_THE_SKY), likelihood, deconvolve=block)
+
+
+def write_bands(folder, dl, seed=3):
+    """Correlated bands of TT, TE and EE, 10 multipoles wide, that scatter about `dl`."""
+    first = np.arange(10, dl.shape[1] - 9, 10)
+    ell, rng = np.arange(dl.shape[1]), np.random.default_rng(seed)
+    windows = ((first[:, None] <= ell) & (ell < first[:, None] + 10)) / 10
+    model = dl[:3] @ windows.T
+    sizes = np.array([model[0], np.sqrt(model[0] * model[2]), model[2]])
+    errors = (sizes / np.sqrt(10 * first)).ravel()
+    lags = np.abs(np.subtract.outer(*[np.arange(len(errors))] * 2))
+    covariance = np.outer(errors, errors) * 0.3**lags
+    data = model.ravel() + np.linalg.cholesky(covariance) @ rng.standard_normal(len(errors))
+    for name, *columns in zip(
+        ("tt", "te", "ee"), *(x.reshape(3, -1) for x in (data, errors)), strict=True
+    ):
+        np.savetxt(folder / f"{name}.txt", np.column_stack([first, first + 9, *columns]))
+    np.savetxt(folder / "cov.txt", covariance)
+    options = {
+        "path": str(folder),
+        "data": {name: f"{name}.txt" for name in ("tt", "te", "ee")},
+        "columns": ["lmin", "lmax", "D_l", "error"],
+        "covariance": "cov.txt",
+    }
+    return SimpleNamespace(
+        folder=folder, options=options, windows=windows, data=data, covariance=covariance
+    )

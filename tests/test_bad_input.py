@@ -3,6 +3,7 @@
 import cobaya
 import pytest
 from cobaya.log import LoggedError
+from cobaya.theories.classy import classy
 from helpers import fast_cl, small_input, stock_camb
 
 PROBE = {"probe": {"external": lambda _self: 0.0, "requires": {"unlensed_Cl": {"tt": 900}}}}
@@ -60,7 +61,7 @@ def test_spectrum(kind, options, message):
         ("WMAP1", {"lmax": 1200}, "`lmax` must be a whole number from 2 to 900"),
         ("WMAP1", {"spectra": ["te"], "lmin": 500}, "select no data"),
         ("WMAP1", {"replace_tt": {2: -5}}, "`replace_tt.2` must be above"),
-        ("WMAP1", {"lensed": True, "spectra": "te"}, "asks for lensed spectra"),
+        ("WMAP1", {"lensed": True, "spectra": "te"}, "Remove `DoLensing: false`"),
         ("Simulated", {"experiment": "act"}, "`experiment` must be one of wmap, planck"),
         ("Simulated", {"experiment": {"lmax": 100}}, "needs a `preset`, or else beam_fwhm"),
         ("Simulated", {"experiment": {"preset": "wmap", "lmax": 10**5}}, "from 2 to 5000"),
@@ -83,9 +84,11 @@ def test_likelihood(mock_wmap, kind, options, message):
         (fast_cl({"YHee": 0.2}), {}, "CAMB does not know an argument.*YHee"),
         (fast_cl({"ns": 0.9}), {}, "`extra_args` cannot set `ns`"),
         (fast_cl({"tau": 0.1}), {}, "`tau` is in both"),
-        (fast_cl({"WantTensors": True}), {}, "cannot describe tensors"),
+        (fast_cl({"WantTensors": True}), {}, "`WantTensors` needs `r`"),
         (fast_cl(), {"omk": {"prior": [-0.1, 0.1]}}, "curved universe"),
-        (fast_cl(), {"sigma8": None}, "does not compute `sigma8`"),
+        (stock_camb({"WantTensors": True}), {}, "`WantTensors` needs `r`"),
+        (stock_camb(), {"r": 0.1}, "`camb` would ignore `r`.*WantTensors: true"),
+        (fast_cl(), {"nt": 0.1}, "`nt` needs `r`"),
         (fast_cl(), {"H0": ...}, "No cosmology tried in the prior works.*H0"),
         (fast_cl(), {"ns": 0.96}, "Could not find anything to use.*ns"),
         (fast_cl({"YHe": 0.24}), {"DH": None}, "`DH` only if"),
@@ -106,6 +109,42 @@ def test_a_spectrum_that_only_the_penalty_or_distances_meet():
     bao = {"bao": {"external": lambda _self: 0.0, "requires": {"Hubble": {"z": [1]}}}}
     for theory in (fast_cl(), stock_camb()):
         refused("Nothing reads this spectrum", theory=theory, likelihood=smooth | bao)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "theory", "message"),
+    [
+        ({"fsigma8": {"z": [0.5]}}, fast_cl(), "does not compute `fsigma8`: use `camb`"),
+        ({"Pk_grid": {"z": [0], "k_max": 1}}, fast_cl(), "does not compute `Pk_grid`"),
+        ({"Cl": {"tt": 9001}}, fast_cl(), "l = 9001; the limit is 9000"),
+        ({"Cl": {"tb": 100}}, fast_cl(), "`Cl` has no spectrum `tb`"),
+        (
+            {"Cl": {"bb": 99}},
+            fast_cl({"DoLensing": True, "AccurateBB": True}),
+            "`AccurateBB` is not",
+        ),
+    ],
+)
+def test_what_fast_cl_cannot_give(wanted, theory, message):
+    probe = {"probe": {"external": lambda _self: 0.0, "requires": wanted}}
+    refused(message, theory=theory, likelihood=probe)
+
+
+def test_classy_is_not_supported():
+    class Installed(classy):
+        def initialize(self):
+            self.extra_args, self.collectors, self._must_provide = {}, {}, {}
+
+        def must_provide(self, **requirements):
+            pass
+
+        def get_can_provide_params(self):
+            return []
+
+        def close(self, *args):
+            pass
+
+    refused("`classy` is not supported", theory={"classy": {"external": Installed}})
 
 
 def test_a_template_takes_no_penalty():

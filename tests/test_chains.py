@@ -197,18 +197,10 @@ def test_stock_mcmc_and_camb_run_on_the_covariance_that_fit_writes(tmp_path):
 
 
 def test_a_model_that_cannot_be_fitted_starts_from_its_ref(caplog):
-    lensed = {
-        "cobaya_pps.Simulated": {
-            **SKY,
-            "lensed": True,
-            "experiment": {"preset": "wmap", "lmax": 50},
-        }
-    }
+    sky = {"cobaya_pps.Simulated": {**SKY, "experiment": {"preset": "wmap", "lmax": 50}}}
     sampler = {"cobaya_pps.MCMC": {"max_samples": 3, "burn_in": 0, "seed": 1}}
-    _, finished = cobaya.run(
-        small_input(None, stock_camb({"DoLensing": True}), lensed, sampler=sampler)
-    )
-    assert "without a best fit. The fit cannot handle lensed" in caplog.text
+    _, finished = cobaya.run(small_input(None, stock_camb(), sky, {"omk": 0.001}, sampler=sampler))
+    assert "without a best fit. The fit cannot handle a curved" in caplog.text
     assert finished.info()["start"] == "ref"
     assert np.all(finished.collection["chi2"] < 400)
 

@@ -135,8 +135,8 @@ def test_it_finds_what_fit_finds_for_the_same_file(theory):
     assert "rests on its `bounds`" in result.notes[0]
 
 
-def test_a_sampled_parameter_is_held_at_its_best_fit_and_the_result_says_so():
-    info = deconvolution_input(sky={"scatter": False}, mocks=0)
+def test_a_sampled_parameter_can_be_held_at_its_best_fit_and_the_result_says_so():
+    info = deconvolution_input(sky={"scatter": False}, mocks=0, fit_cosmology=False)
     info["params"]["ombh2"] = {"prior": [0.02, 0.03], "ref": 0.0235}
     result = deconvolve(info)
     assert result.cosmology["ombh2"] == pytest.approx(0.0224, rel=0.005)

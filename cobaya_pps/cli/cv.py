@@ -1,6 +1,6 @@
 """Score a range of strengths by cross-validation or the evidence, and find the best."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from cobaya_pps.cli.arguments import Outcome, add_cosmology, add_paths
 
@@ -16,9 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_cosmology(parser)
     parser.add_argument(
         "--refit-cosmology",
-        action="store_const",
-        const=True,
-        help="fit the sampled cosmological parameters with each fold",
+        action=BooleanOptionalAction,
+        help="fit the sampled parameters with each fold, or hold them",
     )
     add_paths(parser, "the file's `output`")
 

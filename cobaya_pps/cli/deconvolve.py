@@ -1,4 +1,4 @@
-"""Deconvolve P(k) at a fixed cosmology, with errors, null tests and a scan for features."""
+"""Deconvolve P(k) and fit the cosmology, with errors, null tests and a scan for features."""
 
 from argparse import ArgumentParser, Namespace
 

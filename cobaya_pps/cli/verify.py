@@ -1,4 +1,4 @@
-"""Recompute samples of a chain with stock CAMB, at every multipole."""
+"""Recompute samples of a chain with stock CAMB, sampled densely in l."""
 
 from argparse import ArgumentParser, Namespace
 

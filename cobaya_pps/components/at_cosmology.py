@@ -68,19 +68,19 @@ class AtCosmology:
             bounds = np.full_like(bounds, np.inf) * [-1, 1]
         view = view or pinned.view([spectrum.basis.resolution, *others], x)
         about = pinned.smooth(view)
-        start = smooth = about[0].power(about[1], spectrum.curve.k)
+        smooth = about[0].power(about[1], spectrum.curve.k)
         if point is not None:
-            about, start = (spectrum, spectrum.parameters_for(point.power)), point.power
+            about = spectrum, spectrum.parameters_for(point.power)
         self.view = view.about(*about)
         kernel, self._dl = self.view.kernel(spectrum.basis), self.view.spectra(*about)
         self._slopes = self._find_slopes(*about)
 
         measured = pinned.likelihood
         if pinned.problem.opaque:
-            y = spectrum.parameters_for(start)
-            changes = kernel.push(spectrum.nodes(y), spectrum.nodes_jacobian(y).T)
-            spreads = np.append(spectrum.spread, pinned.problem.parameters.spread[self.free])
-            changes = np.vstack([changes, self._slopes]) * spreads[:, None, None]
+            # The basis spans all that the nodes can do, and not only to first order.
+            nodes = spectrum.nodes(spectrum.parameters_for(smooth))
+            spreads = pinned.problem.parameters.spread[self.free, None, None]
+            changes = np.vstack([kernel.push(nodes, np.diag(0.3 * nodes)), self._slopes * spreads])
             measured = with_gaussians(measured, pinned.problem.opaque, self._dl, changes)
         if measured is None or measured.size < 10:
             size = measured.size if measured else 0

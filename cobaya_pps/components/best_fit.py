@@ -75,6 +75,14 @@ class FitResult:
         return {**plain, "sd": self.sd}
 
 
+class NotConverged(ValueError):
+    """A fit stopped short of its peak, at `best`."""
+
+    def __init__(self, message: str, best: FitResult) -> None:
+        super().__init__(message)
+        self.best = best
+
+
 def fit(
     source: inputs.Source,
     *,
@@ -122,7 +130,7 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
     with blas_threads(model.prior.d()):
         source = spectra_source(model).for_fits()
         problem = make_problem(model, source)
-        best, parameters = converged_peak(problem, source.is_costly), problem.parameters
+        best, parameters = find_peak(problem, source.is_costly), problem.parameters
         covariance = best.covariance(parameters)
     point = model.logposterior(best.x, as_dict=True)
     if not np.isfinite(point["logpost"]):
@@ -141,17 +149,17 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
         iterations=best.iterations,
         simulated=has_mock_data(model),
     )
+    if not best.converged:
+        raise NotConverged(failure(best), result)
     return result, problem
 
 
-def converged_peak(problem: Problem, costly: bool) -> Optimum:
-    """`find_peak`, or a ValueError if it does not converge."""
-    if not (best := find_peak(problem, costly)).converged:
-        raise ValueError(
-            f"The fit did not converge: after {best.iterations} steps chi-squared could still fall "
-            f"by {best.remaining:.2g}. Give a `ref` nearer the peak, or smooth the spectrum more."
-        )
-    return best
+def failure(best: Optimum) -> str:
+    """What to say of a fit that has not converged."""
+    return (
+        f"The fit did not converge: after {best.iterations} steps chi-squared could still fall "
+        f"by {best.remaining:.2g}. Give a `ref` nearer the peak, or smooth the spectrum more."
+    )
 
 
 def problem_of(model: Model) -> Problem:

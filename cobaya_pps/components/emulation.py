@@ -24,6 +24,7 @@ from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response.domain import Domain
 from cobaya_pps.response.emulator import train
 from cobaya_pps.response.observed import with_kernels
+from cobaya_pps.response.runs import cached_domains
 
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
 
@@ -39,8 +40,13 @@ def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) 
             # No table could follow lensed data across the usual priors, so none is tried.
             log.info("Finding the best fit, about which to emulate.")
             best = approach(problem, enough=4)
-            box = np.where(given[:, None], box, _reach(model, problem, best))
-            domain = _domain(model, inputs, box, np.ones_like(given))
+            least, domain, most = (
+                _domain(model, inputs, np.where(given[:, None], box, reach), np.ones_like(given))
+                for reach in (_reach(model, problem, best, n) for n in (5, _SIGMAS, 16))
+            )
+            # The runs of a like model will do, if they cover enough and not far too much.
+            known = cached_domains(source.exact, domain, source.cache)
+            domain = next((x for x in known if x.holds(least) and most.holds(x)), domain)
         else:
             domain = _domain(model, inputs, box, given)
         judged = _with_stand_in(model, source, problem)
@@ -56,11 +62,13 @@ def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) 
                     result.n_runs,
                     result.n_runs - result.n_computed,
                 )
-                return source.with_kernels(result.response)
+                return replace(
+                    source.with_kernels(result.response), centre=best.x if best else None
+                )
             if result.table is None or not has_data:
                 break
             fitted = replace(problem, response=with_kernels(problem.response, result.table))
-            near = _reach(model, fitted, minimise(fitted, 1e-2, max_iterations=50))
+            near = _reach(model, fitted, minimise(fitted, 1e-2, max_iterations=50), _SIGMAS)
             smaller = _domain(model, inputs, near, np.ones_like(given)).within(domain)
             if smaller.volume > domain.volume / 4:
                 break
@@ -90,12 +98,9 @@ def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domai
     return Domain.around(inputs.coordinates, explore(model, inputs.varying, box), unlimited)
 
 
-def _reach(model: Model, problem: Problem, best: Optimum) -> Array:
-    """A box about `best`, rounded outwards so that small changes to a model share a cache."""
-    reach = _SIGMAS * np.sqrt(np.diag(best.covariance(problem.parameters)))
-    step = 2 ** np.floor(np.log2(reach / 2))
-    ends = np.floor((best.x - reach) / step) * step, np.ceil((best.x + reach) / step) * step
-    return np.clip(ends, *prior_box(model).T).T
+def _reach(model: Model, problem: Problem, best: Optimum, sigmas: float) -> Array:
+    reach = sigmas * np.sqrt(np.diag(best.covariance(problem.parameters)))
+    return np.clip([best.x - reach, best.x + reach], *prior_box(model).T).T
 
 
 def _with_stand_in(model: Model, source: Source, problem: Problem) -> Problem:

@@ -10,7 +10,7 @@ from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
-from cobaya_pps.components.best_fit import FitResult, fit_model
+from cobaya_pps.components.best_fit import FitResult, NotConverged, fit_model
 from cobaya_pps.components.chain import BURN_IN
 from cobaya_pps.components.funnel import Funnel
 from cobaya_pps.components.smoothness import WIGGLE
@@ -43,7 +43,10 @@ class MCMC(CobayaMCMC):
             try:
                 self._start_from(fit_model(self.model))
             except ValueError as error:
-                self.mpi_warning("Starting from `ref`, without a best fit. %s", error)
+                if isinstance(error, NotConverged):  # It still beats a draw from wide priors.
+                    self._start_from(error.best)
+                where = "where the fit ended" if isinstance(error, NotConverged) else "`ref`"
+                self.mpi_warning("Starting from %s, without a best fit. %s", where, error)
                 # The record must show that this chain has a burn-in to drop.
                 self.start = self._updated_info["start"] = "ref"
         super().initialize()

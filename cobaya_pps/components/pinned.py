@@ -12,7 +12,7 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
-from cobaya_pps.components.best_fit import converged_peak, spectra_source
+from cobaya_pps.components.best_fit import failure, spectra_source
 from cobaya_pps.components.cmb import CmbComponent
 from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.node_theory import NodeTheory
@@ -26,6 +26,7 @@ from cobaya_pps.components.view import View
 from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.null import Null
 from cobaya_pps.inference.problem import Problem
+from cobaya_pps.inference.search import find_peak
 from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
 from cobaya_pps.response.observed import ObservedResponse
 from cobaya_pps.spectrum.base import Spectrum
@@ -191,7 +192,9 @@ def pin(info: inputs.Info, cosmology: Mapping[str, Any], packages_path: str | No
     sampled = [i for i, name in enumerate(names) if name not in spectrum_theory(model).own_inputs]
     is_plain = not (problem.opaque or isinstance(problem.response, ObservedResponse))
     if is_fitted := bool(names) and bool(sampled or not nodes or not is_plain):
-        x = converged_peak(problem, source.is_costly).x
+        if not (best := find_peak(problem, source.is_costly)).converged:
+            raise ValueError(failure(best))
+        x = best.x
     return Pinned(model, source, problem, x, sampled, not nodes, is_fitted or not names)
 
 

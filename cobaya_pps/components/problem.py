@@ -19,6 +19,7 @@ from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
 from cobaya_pps.likelihoods.opaque import Opaque
+from cobaya_pps.response.emulator import EmulatedResponse
 
 
 def make_problem(model: Model, source: Source, whole: bool = True) -> Problem:
@@ -35,6 +36,10 @@ def make_problem(model: Model, source: Source, whole: bool = True) -> Problem:
         raise ValueError(f"A fit takes at most lmax + 1 nuisance parameters, not {len(nuisance)}.")
     further = [*theory.tensor_inputs, *nuisance]
     parameters = ModelParameters(model, theory.inputs, spectrum, inputs, further)
+    if isinstance(source.linear, EmulatedResponse) and source.centre is not None:
+        moving = drivers(model, inputs.varying)
+        if not source.linear.covers(input_values(model, inputs.varying, parameters.start)):
+            parameters.start[moving] = source.centre[moving]
     for other in others:
         other.prepare()
 

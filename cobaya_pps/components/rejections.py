@@ -23,7 +23,7 @@ class Rejections:
         """Log the count, if there is any."""
         if count := self.reasons.total():
             self._log.warning(
-                "CAMB rejected %d of %d points (%.2g%%). They have zero posterior, and so act as a "
+                "CAMB rejected %d of %d points (%.3g%%). They have zero posterior, and so act as a "
                 "hidden prior. Most often: %s",
                 count,
                 self.tried,

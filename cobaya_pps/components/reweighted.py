@@ -1,6 +1,7 @@
 """A stored chain at another strength."""
 
 import copy
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -85,8 +86,7 @@ def reweight(
     change, first = strength - old, 0
     weights = chain.weights * factors(chain[ROUGHNESS], change)
     weights *= chain.weights.sum() / weights.sum()
-    for path in earlier:
-        path.unlink()
+    texts = {}
     for number, collection in enumerate(chain.collections, start=1):
         table = collection.data.copy()
         table[OutPar.weight], first = weights[first : first + len(table)], first + len(table)
@@ -94,9 +94,14 @@ def reweight(
         for column in (OutPar.chi2, get_chi2_name(name)):
             table[column] += 2 * change * table[ROUGHNESS]
         kept = table[table[OutPar.weight] > 1e-30].to_numpy(float)
-        with files.replacing(files.output_path(prefix, f"{number}.txt")) as scratch:
-            np.savetxt(scratch, kept, "%.12g", header=" ".join(table.columns))
-    files.write_text(described, yaml_dump(_describe(chain, name, strength, prefix)))
+        texts[files.output_path(prefix, f"{number}.txt")] = kept, " ".join(table.columns)
+    with ExitStack() as stack:  # No earlier file is replaced until all the new ones are written.
+        for path, (rows, header) in texts.items():
+            np.savetxt(stack.enter_context(files.replacing(path)), rows, "%.12g", header=header)
+        text = yaml_dump(_describe(chain, name, strength, prefix))
+        stack.enter_context(files.replacing(described)).write_text(text, encoding="utf-8")
+    for path in set(earlier) - set(texts):
+        path.unlink()
     after = min(load_chain(prefix, 0).effective_samples().values())
     return Reweighted(prefix, strength, old, after, before, (low, high))
 

@@ -66,6 +66,8 @@ class Source:
         None if the kernels of `linear` are all that is wanted.
     cache
         The folder for CAMB's runs.
+    centre
+        The sampled point about which an emulator was trained, if it covers only the posterior.
     """
 
     inputs: CambInputs
@@ -74,6 +76,7 @@ class Source:
     linear: LinearResponse
     observed: ObservedResponse | None
     cache: Path | None
+    centre: Array | None = None
 
     @classmethod
     def of(

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_pps.arrays import dense
+from cobaya_pps.arrays import Array, dense
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
+from cobaya_pps.response.kernel import CosmologyError
 
 _MOST_ROUNDS = 15
-_FRACTIONS = (1, 0.5, 0.2, 0.05)
+_FRACTIONS = (1, 0.3, 0.1)
 
 
 def approach(problem: Problem, enough: float) -> Optimum:
@@ -21,20 +22,27 @@ def approach(problem: Problem, enough: float) -> Optimum:
     parameters = problem.parameters
     x = np.clip(parameters.start, parameters.lower, parameters.upper)
     own = np.flatnonzero(dense(parameters.split_jacobian(x)[1]).any(axis=0))
-    value = problem.objective(x)
+    local = _about(problem, x)
     for _ in range(_MOST_ROUNDS):
-        # A start that is not valid is left to `minimise`, which says so.
-        response = problem.response
-        local = response.about(parameters.split(x)[1]) if np.isfinite(value) else response
-        best = minimise(replace(problem, response=local), 1e-3, max_iterations=100, start=x)
+        best = minimise(local, 1e-3, max_iterations=100, start=x)
         move = best.x - x
         covariance = best.covariance(parameters)[np.ix_(own, own)]
-        if local is response or move[own] @ np.linalg.solve(covariance, move[own]) < enough:
+        if not own.size or move[own] @ np.linalg.solve(covariance, move[own]) < enough:
             break
+        value = local.objective(x)
         for fraction in _FRACTIONS:
-            if (trial := problem.objective(x + fraction * move)) < value:
-                x, value = x + fraction * move, trial
+            if (there := _about(problem, x + fraction * move)).objective(
+                x + fraction * move
+            ) < value:
+                x, local = x + fraction * move, there
                 break
         else:
             break
     return best
+
+
+def _about(problem: Problem, x: Array) -> Problem:
+    try:
+        return replace(problem, response=problem.response.about(problem.parameters.split(x)[1]))
+    except CosmologyError:  # Its objective is then infinite, which `minimise` explains.
+        return problem

@@ -199,7 +199,8 @@ class Bands(CmbLikelihood):
 def band_centres(windows: Matrix) -> Array:
     """For each of `windows`, the multipole nearest to its mean."""
     weights = abs(windows)
-    return np.rint(weights @ np.arange(windows.shape[1]) / weights.sum(axis=1)).astype(int)
+    means = weights @ np.arange(windows.shape[1]) / weights.sum(axis=1)
+    return (means + 0.499999).astype(int)  # Rounding errors must not part bands with equal edges.
 
 
 def _trimmed(window: Matrix) -> Matrix:

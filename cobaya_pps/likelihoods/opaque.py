@@ -12,7 +12,7 @@ from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
 
 MAX_DIRECTIONS = 200
 
-_LEAST_SIGNAL = 0.05  # In units of cosmic variance.
+_LEAST_SIGNAL = 0.003  # In units of cosmic variance.
 _BEND = 0.4  # The second difference of chi-squared that a step aims for.
 _FAINT = 0.01
 _LARGEST_CHANGE = 0.3
@@ -61,7 +61,7 @@ class Opaque:
         sizes, axes = np.linalg.eigh(hessian / 2)
         pulls = slope @ axes / 2
         # A slope with no curvature to speak of must not pass for a far outlier.
-        sizes = np.maximum(np.abs(sizes), np.minimum(_FAINT, pulls**2))
+        sizes = np.maximum(np.abs(sizes), np.minimum(_FAINT, (pulls / 3) ** 2))
         if not (kept := sizes > 1e-6).any():
             return None
         roots = np.sqrt(sizes[kept])

@@ -34,7 +34,7 @@ def deconvolve(
     force: bool = False,
     **options: Any,
 ) -> Deconvolution:
-    """Reconstruct P(k) at a fixed cosmology, with its errors and its tests against mocks.
+    """Reconstruct P(k) and any sampled parameters, with its errors and its tests against mocks.
 
     Parameters
     ----------

@@ -22,11 +22,9 @@ FIRAS_MICROKELVIN = 2.7255e6
 """Spectra are in Cobaya's default units, ``FIRASmuK2``, whatever the model's own temperature."""
 
 _AMPLITUDE = 2.1e-9
-# Six times quicker than the defaults, and a ratio of two potentials moves by under 1e-3.
+# Several times quicker than the defaults, and a ratio of two potentials moves by about 1e-3.
 _FOR_RATIOS = {
     "lSampleBoost": 0.7,
-    "IntkAccuracyBoost": 0.5,
-    "NonlinSourceBoost": 0.5,
     "LensingBoost": 0.2,
     "AccurateReionization": False,
 }
@@ -95,14 +93,13 @@ def transfers(args: Mapping[str, Any], products: Products) -> tuple[Any, dict[st
 def potential_weights(args: Mapping[str, Any], k: Array) -> Callable[[Array], tuple[Array, Array]]:
     """A function from P at the logarithmic grid `k` to the kernel of the non-linear potential.
 
-    It returns a few multipoles, and a row for each. Only ratios of their sums are accurate.
+    It returns a few multipoles, and a row for each, without ``Alens``. It is accurate in ratios.
     """
     params = make_params(args)
-    # Fewer redshifts would also lower the k from which the non-linear model extrapolates.
-    reach = 5 * params.Accuracy.AccuracyBoost * params.Accuracy.NonlinSourceBoost
-    params.Transfer.kmax = max(params.Transfer.kmax, reach)
     for name, value in _FOR_RATIOS.items():
         setattr(params.Accuracy, name, value)
+    # Beyond the k of the highest multipole CAMB's steps are long, and the potential lies there.
+    params.Accuracy.IntkAccuracyBoost = np.clip(3000 / params.max_l, 0.5, 2)
     params.min_l_logl_sampling, params.WantTensors = 300, False
     params.set_initial_power(
         camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=TYPICAL_TILT)
@@ -115,7 +112,8 @@ def potential_weights(args: Mapping[str, Any], k: Array) -> Callable[[Array], tu
         with _rejections():
             results.power_spectra_from_transfer()
         data = results.get_cmb_transfer_data()
-        rows = data.delta_p_l_k[2] ** 2 * grid_weights(data.q) / data.q
+        rows = (data.delta_p_l_k[2] * (data.L * (data.L + 1.0))[:, None]) ** 2
+        rows *= 2 * grid_weights(data.q) / data.q
         return np.array(data.L), rows @ Elements(np.log(k), 1).matrix(np.log(data.q))
 
     return weights

@@ -119,6 +119,11 @@ class Domain:
         last = np.clip(np.ceil((self.high - outer.low) / step), first + 1, 64)
         return Domain(self.coordinates, outer.low + first * step, outer.low + last * step)
 
+    def holds(self, other: "Domain") -> bool:
+        """Whether `other` lies inside, but for rounding."""
+        slack = 1e-6 * (self.high - self.low)
+        return bool(np.all((self.low - slack <= other.low) & (other.high <= self.high + slack)))
+
     @property
     def volume(self) -> float:
         return float(np.prod(self.high - self.low))

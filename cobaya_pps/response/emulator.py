@@ -73,8 +73,12 @@ class EmulatedResponse(LinearResponse):
     def noise(self, cosmology: Array) -> float:
         return self._source(cosmology).noise(cosmology)
 
+    def covers(self, cosmology: Array) -> bool:
+        """Whether the table serves this cosmology."""
+        return self._emulate(cosmology) is not None
+
     def _source(self, cosmology: Array) -> Table | ExactResponse:
-        return self.exact if self._emulate(cosmology) is None else self.table
+        return self.table if self.covers(cosmology) else self.exact
 
     def _emulate(self, cosmology: Array) -> Kernel | None:
         physical = self.table.coordinates.physical(cosmology)

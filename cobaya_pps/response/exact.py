@@ -24,7 +24,7 @@ from cobaya_pps.spectrum.basis import Basis
 LEAST_LMAX = 50
 """The least `lmax` that CAMB is run to, however few multipoles the data need."""
 # Steps for differences: far above CAMB's numerical noise, and short enough to be linear.
-_STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02}
+_STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02, "wa": 0.05}
 
 
 class ExactResponse(LinearResponse):
@@ -127,7 +127,7 @@ class ExactResponse(LinearResponse):
     def tangents(self, cosmology: Array) -> list[Kernel]:
         result = []
         for i, (name, value) in enumerate(zip(self.names, cosmology, strict=True)):
-            step = _STEPS.get(name, 0.015 * abs(value) or 0.01)
+            step = _step(name, value)
             (low, below), (high, above) = (self._shifted(cosmology, i, x) for x in (-step, step))
             if low == high:
                 raise CosmologyError(f"CAMB fails on both sides of {name} = {value:g}.")
@@ -138,7 +138,21 @@ class ExactResponse(LinearResponse):
         return 0.02 if self.names else 0.0
 
     def about(self, cosmology: Array) -> LinearResponse:
-        return LocalResponse(self, cosmology) if self.names else self
+        """Its runs lie on a lattice, so that fits which pass nearby share them."""
+        steps = np.array([_step(*pair) for pair in zip(self.names, cosmology, strict=True)])
+        centre = np.round(cosmology / steps) * steps
+        return (
+            LocalResponse(self, centre if self._is_valid(centre) else cosmology)
+            if self.names
+            else self
+        )
+
+    def _is_valid(self, cosmology: Array) -> bool:
+        try:
+            self.at(cosmology)
+        except CosmologyError:
+            return False
+        return True
 
     def _lensing_params(self) -> Any:
         """CAMB's settings, if they are those of a lensing that `Lensing` reproduces."""
@@ -163,3 +177,7 @@ class ExactResponse(LinearResponse):
             except CosmologyError:
                 pass
         return 0.0, self.at(cosmology)
+
+
+def _step(name: str, value: float) -> float:
+    return _STEPS.get(name) or 2.0 ** round(np.log2(0.015 * abs(value) or 0.01))

@@ -19,6 +19,7 @@ from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.response import boltzmann
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis
+from cobaya_pps.spectrum.table import without_ringing
 
 # The correction cannot see detail finer than this grid, and HMcode may fail on it.
 _K = np.geomspace(1e-4, 100, 461)
@@ -30,7 +31,10 @@ _SHAPES = np.exp(-(((np.log(_K) - _CENTRES[:, None]) / np.gradient(_CENTRES)[:, 
 _TAIL = np.maximum(np.log(_K) - CMB_RANGE[1], 0)
 _SEEDS = np.vstack([np.where(_TAIL, _SHAPES[:, [np.argmax(_TAIL > 0)]], _SHAPES)[:-1], _TAIL / 5])
 _WINDOWS = _SHAPES / _SHAPES.sum(axis=1, keepdims=True) / _REFERENCE
-_FLOOR = 1e-3  # Of P over the reference. A fit of P itself may go negative.
+# This much of the reference is added to the bands and to both potentials before any logarithm, so
+# that all stays smooth where P goes to zero.
+_CUSHION = 0.3
+_LEAST = 1e-3  # Of P over the reference. A fit of P itself may go negative.
 
 _LENGTH, _SIZE, _SLOPE = 8.0, 1.0, 0.3  # Of the process.
 # The logarithm's standard error where it is largest, which is far above the data's multipoles.
@@ -48,6 +52,10 @@ def table_rows(basis: Basis) -> Matrix:
 def band_rows(basis: Basis) -> Array:
     """The matrix from the nodes to the mean, in each band, of P over the reference spectrum."""
     return _WINDOWS @ table_rows(basis)
+
+
+def _point(bands: Array) -> Array:
+    return np.log(np.maximum(bands + _CUSHION, _CUSHION / 10) / (1 + _CUSHION))
 
 
 def _tolerance(point: Array) -> float:
@@ -71,7 +79,8 @@ class Anchor:
 
     def __init__(self, args: Mapping[str, Any]) -> None:
         self._weights = boltzmann.potential_weights(args, _K)
-        known, self._reference = self._weights(_REFERENCE)
+        known, self._reference = self._weights(without_ringing(_REFERENCE))
+        self._cushion = _CUSHION * self._reference @ _REFERENCE
         spline = CubicSpline(np.log(known), np.eye(len(known)))
         self._matrices = cache(lambda ell: spline(np.log(np.frombuffer(ell))))
         self._points, self._values = np.zeros((1, len(_CENTRES))), np.zeros((1, len(known)))
@@ -82,30 +91,34 @@ class Anchor:
 
     def __call__(self, bands: Array, table: Callable[[], Array] | None) -> Array:
         """The logarithm for these `bands`. Given their table of P, CAMB may run."""
-        point = np.log(np.maximum(bands, _FLOOR))
+        point = _point(bands)
         similar = self._covariance(point)
         known = dtrmv(self._inverse.T, similar, trans=1)
         variance = _SIZE**2 + _SLOPE**2 * point.dot(point) - known.dot(known)
         if table and variance > max(_tolerance(point) ** 2 / self._excess, 4 * _noise(point) ** 2):
-            return self._learn(np.maximum(table(), _FLOOR * _REFERENCE))
+            return self._learn(np.maximum(table(), _LEAST * _REFERENCE))
         return similar @ self._amounts
 
     def interpolation(self, ell: Array) -> Array:
         """The matrix that takes the results of the other methods to the multipoles `ell`."""
         return self._matrices(ell.astype(float).tobytes())
 
+    def cushion(self, ell: Array) -> Array:
+        """What must be added to a potential at `ell` while it is multiplied."""
+        return np.exp(self.interpolation(ell) @ np.log(self._cushion))
+
     def uniform(self, ln_factor: float) -> Array:
         """The logarithm for the reference spectrum times a factor near 1."""
-        return self._covariance(np.full(len(_CENTRES), ln_factor)) @ self._amounts
+        return self._covariance(_point(np.full(len(_CENTRES), np.exp(ln_factor)))) @ self._amounts
 
     def slopes(self, bands: Array) -> Array:
         """The derivatives of the logarithm, with a column for each of `bands`."""
-        bands, step = np.maximum(bands, _FLOOR), 1e-4
+        step = 1e-4
         above, below = (
-            np.array([self._covariance(np.log(bands) + x) for x in shift * np.eye(len(bands))])
+            np.array([self._covariance(_point(bands + x)) for x in shift * np.eye(len(bands))])
             for shift in (step, -step)
         )
-        return ((above - below) @ self._amounts).T / (2 * step * bands)
+        return ((above - below) @ self._amounts).T / (2 * step)
 
     def _covariance(self, point: Array) -> Array:
         """With each known point: a linear trend, and a Matern function of order 5/2."""
@@ -115,12 +128,14 @@ class Anchor:
 
     def _learn(self, power: Array) -> Array:
         """CAMB's own logarithm for the table `power`, which is kept while there is room."""
-        values = np.log((self._weights(power)[1] @ power) / (self._reference @ power))
+        true, held = self._weights(without_ringing(power))[1] @ power, self._reference @ power
+        with np.errstate(all="ignore"):
+            values = np.log((true + self._cushion) / (held + self._cushion))
         self.runs += 1
-        if not np.isfinite(values).all():
+        if not (np.isfinite(values).all() and true.all()):
             raise boltzmann.CosmologyError("CAMB's non-linear correction is not finite.")
         if len(self._points) < _MOST_RUNS:
-            point = np.log(_WINDOWS @ power)
+            point = _point(_WINDOWS @ power)
             known = self._inverse @ self._covariance(point)
             own = _SIZE**2 + _SLOPE**2 * point.dot(point) + _noise(point) ** 2
             row = np.append(-known @ self._inverse, 1) / np.sqrt(own - known.dot(known))

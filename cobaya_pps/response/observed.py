@@ -164,7 +164,7 @@ class ObservedKernel:
             slopes = self._to_grid @ slopes
             bands = np.vstack([probes.bands.T, own.bands.dot(nodes)])
             changes[:, _POTENTIAL] *= factor
-            changes[:, _POTENTIAL] += bands @ slopes.T * scalars[_POTENTIAL]
+            changes[:, _POTENTIAL] += bands @ slopes.T * (scalars[_POTENTIAL] + self._cushion)
         rows = self._arranged(changes)
         if response.lensing:
             rows[:, :PP] += response.lensing.derivative(scalars)(changes)
@@ -187,6 +187,8 @@ class ObservedKernel:
             shift = float(self._extras.levels[0] - levels[0])
             self._gain, self._already = np.exp(shift), anchor.uniform(shift)
             self._to_grid = anchor.interpolation(self.grid.centres)
+            gain = self._gain * response.exact.camb_args(self._own).get("Alens", 1)
+            self._cushion = gain * anchor.cushion(self.grid.centres)
 
     def _scalars(self, nodes: Array, trust: bool) -> tuple[Array, Array | float]:
         """The unlensed coefficients, and the factor by which their potential was corrected."""
@@ -201,7 +203,7 @@ class ObservedKernel:
         bands = probes.bands.dot(nodes) * self._gain
         logarithm = self._anchor[1](bands, None if trust else table) - self._already
         factor = np.exp(self._to_grid.dot(logarithm))
-        rows[_POTENTIAL] *= factor
+        rows[_POTENTIAL] = (rows[_POTENTIAL] + self._cushion) * factor - self._cushion
         return rows, factor
 
     def _arranged(self, scalars: Array) -> Array:

@@ -1,5 +1,6 @@
 """The CAMB runs behind a table: their design, their computation and their cache on disk."""
 
+import hashlib
 import logging
 from dataclasses import dataclass
 from functools import partial
@@ -61,7 +62,7 @@ class RunStore:
 
     def __init__(self, exact: ExactResponse, domain: Domain, folder: Path | None) -> None:
         self._exact, self._domain = exact, domain
-        self._path = None if folder is None else folder / f"{self._digest()}.npz"
+        self._path = None if folder is None else folder / f"{_stem(exact)}{_name(domain)}.npz"
         self._runs = self._allocate(0)
         self.computed = 0
 
@@ -76,7 +77,11 @@ class RunStore:
                     self._load(self._path)
                     if self._extend(total):
                         with replacing(self._path) as scratch:
-                            np.savez(scratch, **vars(self._runs))
+                            np.savez(
+                                scratch,
+                                box=[self._domain.low, self._domain.high],
+                                **vars(self._runs),
+                            )
             except OSError as error:
                 _log.warning(cache.UNWRITABLE, error)
                 self._path = None
@@ -132,10 +137,22 @@ class RunStore:
             repeated[0], stored, rtol=0, atol=1e-5 * np.abs(stored).max()
         )
 
-    def _digest(self) -> str:
-        exact, domain = self._exact, self._domain
-        settings = [exact.args, exact.names, exact.products]
-        return cache.digest(settings, exact.basis, exact.grid.ell, domain.low, domain.high)
+
+def cached_domains(exact: ExactResponse, like: Domain, folder: Path | None) -> list[Domain]:
+    """The domains, in the coordinates of `like`, over which `folder` holds runs of `exact`."""
+    paths = sorted(folder.glob(f"{_stem(exact)}*.npz")) if folder else []
+    found = (cache.read(path, {"box"}) for path in paths)
+    return [Domain(like.coordinates, *stored["box"]) for stored in found if stored]
+
+
+def _stem(exact: ExactResponse) -> str:
+    return (
+        cache.digest([exact.args, exact.names, exact.products], exact.basis, exact.grid.ell) + "-"
+    )
+
+
+def _name(domain: Domain) -> str:
+    return hashlib.sha256(np.float32([domain.low, domain.high]).tobytes()).hexdigest()[:16]
 
 
 def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float], Array] | None:

@@ -21,7 +21,7 @@ class PowerTable:
         low, high = edges[[0, -1]]
         if spectrum.basis.continued:
             low, high = min(low, _FULL_RANGE[0]), max(high, _FULL_RANGE[1])
-        self._has_corners = spectrum.has_corners
+        self._has_corners, self._is_continued = spectrum.has_corners, spectrum.basis.continued
         step = min(_WIDEST_STEP, widths[widths > 0].min(initial=np.inf) / 8)
         if self._has_corners:
             step = min(step, _WIDEST_STEP / 16, np.diff(edges).min() / 16)
@@ -32,8 +32,14 @@ class PowerTable:
 
     def __call__(self, params: Array) -> Array:
         power = self._power(params) * self._factor
-        if self._has_corners:
-            # A spline through a jump rings, and can go negative. These are the values of the
-            # B-spline that has P as its coefficients, so that is the curve that CAMB draws.
-            power[1:-1] = (power[:-2] + 4 * power[1:-1] + power[2:]) / 6
-        return power
+        # A spectrum that falls to almost nothing at its last node has a corner there too.
+        has_cliff = self._is_continued and (power[1:] < power[:-1] / 2).any()
+        return without_ringing(power) if self._has_corners or has_cliff else power
+
+
+def without_ringing(power: Array) -> Array:
+    """A table through which CAMB draws the B-spline that has `power` as its coefficients.
+
+    Its spline through `power` itself would ring at a corner. HMcode fails if that goes below zero.
+    """
+    return np.concatenate([power[:1], (power[:-2] + 4 * power[1:-1] + power[2:]) / 6, power[-1:]])

@@ -1,0 +1,64 @@
+"""Today's real data: the manual's lines for a standard input, and each likelihood against CAMB."""
+
+import re
+
+import cobaya
+import numpy as np
+import pytest
+from cobaya import get_model
+from cobaya.yaml import yaml_load
+from helpers import INPUTS
+
+from cobaya_pps import make_report
+from cobaya_pps.components import inputs
+from cobaya_pps.components.adapters import as_bands
+from cobaya_pps.components.foreign import foreign_likelihoods
+
+BEST = {"theta_MC_100": 1.04092, "ombh2": 0.02237, "omch2": 0.12, "tau": 0.0544}
+
+
+def manual_input(without):
+    """The input before the change if `without` is a plus, and after it if it is a minus."""
+    page = (INPUTS.parent / "docs/planck.md").read_text("utf-8")
+    (diff,) = re.findall(r"```diff\n(.*?)```", page, re.DOTALL)
+    info = yaml_load("\n".join(line[1:] for line in diff.splitlines() if line[0] != without))
+    for name, value in BEST.items():  # Which spares the emulator's minutes of CAMB.
+        info["params"][name] = {"value": value, "drop": name == "theta_MC_100"}
+    return info | {"debug": 30}
+
+
+def test_the_manuals_lines_keep_each_chi2_and_run_a_chain(real_planck, tmp_path):
+    before, after = manual_input("+"), manual_input("-")
+    before["theory"]["camb"]["extra_args"] |= {"lSampleBoost": 8, "Accuracy.IntkAccuracyBoost": 2}
+    stock = get_model(before).logposterior({"logA": 3.044, "ns": 0.965, "A_planck": 1}, True)
+    after["sampler"]["cobaya_pps.MCMC"] = {
+        "min_ess": 5,
+        "Rminus1_stop": 50,
+        "Rminus1_cl_stop": 50,
+        "burn_in": 0,
+        "seed": 1,
+    }
+    model = cobaya.run(after, output=str(tmp_path / "run"))[1].model
+    y = 3.044 - 0.035 * np.log(np.geomspace(1e-3, 0.25, 8) / 0.05)
+    point = {f"pps_{i}": value for i, value in enumerate(y, start=1)} | {"A_planck": 1}
+    ours = model.logposterior(point, as_dict=True)
+    for name, expected in stock["loglikes"].items():
+        assert 2 * ours["loglikes"][name] == pytest.approx(2 * expected, abs=0.1), name
+    assert ours["derived"]["sigma8"] == pytest.approx(stock["derived"]["sigma8"], rel=1e-4)
+    exact = [
+        other.name for other in foreign_likelihoods(model) if other.product and as_bands(other)
+    ]
+    assert exact == ["planck_2018_highl_plik.TTTEEE_lite_native", "planck_2018_lensing.native"]
+    (found,) = make_report(tmp_path / "run").chains
+    assert {one.spectrum for one, _ in found.reconstruction.fits} == {0, 1, 2, 4}
+    assert found.summary()["params"]["pps_6"]["mean"] == pytest.approx(y[5], abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["spline", "act_nodes30", "deconvolution"])
+def test_the_example_files_describe_a_model(real_planck, real_act, name):
+    info = inputs.without_emulator(inputs.load(INPUTS / f"planck_{name}.yaml"))
+    info["likelihood"].pop("cobaya_pps.Smoothness", None)
+    info["likelihood"].get("act", {})["path"] = str(real_act)
+    with inputs.build_model(info, quiet=True) as model:
+        assert {"tau", "omch2", "A_planck", "pps_12"} <= set(model.prior.params)
+        assert model.theory["cobaya_pps.FastCl.cosmology"].source.exact.products.lensed
