@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
+from joblib.externals.loky import ProcessPoolExecutor
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
@@ -35,3 +37,13 @@ def in_threads(job: Callable[[Any], Result], inputs: Sequence[Any]) -> Iterator[
     with threadpool_limits(1, user_api="blas"):
         pool = Parallel(count_workers(), backend="threading", return_as="generator")
         yield from pool(delayed(job)(x) for x in inputs)
+
+
+def run_apart(job: Callable[..., Result], *args: Any) -> Result:
+    """``job(*args)`` in one long-lived process, whose libraries nothing else disturbs."""
+    return _own_process().submit(job, *args).result()
+
+
+@cache
+def _own_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(max_workers=1, timeout=600)

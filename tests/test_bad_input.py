@@ -64,7 +64,7 @@ def test_spectrum(kind, options, message):
         ("WMAP1", {"lensed": True, "spectra": "te"}, "Remove `DoLensing: false`"),
         ("Simulated", {"experiment": "act"}, "`experiment` must be one of wmap, planck"),
         ("Simulated", {"experiment": {"lmax": 100}}, "needs a `preset`, or else beam_fwhm"),
-        ("Simulated", {"experiment": {"preset": "wmap", "lmax": 10**5}}, "from 2 to 5000"),
+        ("Simulated", {"experiment": {"preset": "wmap", "lmax": 10**5}}, "from 2 to 9000"),
         ("Simulated", {"spectra": ["tt", "te"]}, r"must be \[tt\] or \[tt, te, ee\]"),
         ("Simulated", {"cosmology": {"ns": 1}}, "`cosmology` cannot set `ns`"),
         ("Simulated", {"cosmology": {"tua": 0.1}}, "CAMB does not know an argument.*tua"),
@@ -120,7 +120,7 @@ def test_a_spectrum_that_only_the_penalty_or_distances_meet():
         ({"Cl": {"tb": 100}}, fast_cl(), "`Cl` has no spectrum `tb`"),
         (
             {"Cl": {"bb": 99}},
-            fast_cl({"DoLensing": True, "AccurateBB": True}),
+            fast_cl({"DoLensing": True, "Accuracy.AccurateBB": True}),
             "`AccurateBB` is not",
         ),
     ],

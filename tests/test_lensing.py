@@ -34,7 +34,9 @@ def lensed_model(spectrum, stock, settings, params=None, lmax=LMAX, **rest):
 
 
 def rows(model, point, lmax=LMAX):
-    assert np.isfinite(model.logposterior(point).logpost)
+    # The sources that `camb` keeps do not survive other runs.
+    cached = not getattr(model.theory.get("camb"), "non_linear_sources", False)
+    assert np.isfinite(model.logposterior(point, cached=cached).logpost)
     cls = model.provider.get_Cl(ell_factor=True)
     return np.array([cls[name][2 : lmax + 1] for name in ("tt", "te", "ee", "bb", "pp")])
 
@@ -137,7 +139,12 @@ def test_tensors_are_those_of_cambs_own_r():
 
 @pytest.mark.parametrize("change", [{"tau": 0.09}, {"pps_5": 5.2}, {"pps_5": 0.5, "pps_1": 1}])
 def test_it_stays_right_far_from_the_reference(pair, change):
-    found, expected = (rows(model, FLAT | change) for model in pair)
+    expected = rows(pair[1], FLAT | change)
+    # Another run in the process must not disturb the one behind the non-linear correction.
+    camb.get_results(
+        camb.set_params(H0=70, lmax=50, mnu=0, DoLensing=False, lens_potential_accuracy=0)
+    )
+    found = rows(pair[0], FLAT | change)
     assert cosmic_variance(found, expected) < 0.1
     assert np.abs(relative(found, expected)[4]).max() < 3e-3
     if "pps_5" in change:  # The correction of the reference spectrum would not do.

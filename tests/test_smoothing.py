@@ -15,7 +15,7 @@ from cobaya_pps import cross_validate, deconvolve
 from cobaya_pps.cli import main
 from cobaya_pps.components.at_cosmology import AtCosmology
 from cobaya_pps.components.node_model import NodeModel
-from cobaya_pps.components.pinned import over_power_law, pin
+from cobaya_pps.components.pinned import over_power_law, pin, power_law
 from cobaya_pps.inference.curve import CrossValidation
 from cobaya_pps.inference.newton import minimise
 from cobaya_pps.inference.strength import choose, linear_scores
@@ -76,7 +76,7 @@ def setting():
 
 @pytest.mark.parametrize("data", ["polarised", "coupled"])
 def test_leave_one_out_equals_explicit_refits(setting, data, mock_wmap):
-    sky, dl = setting.likelihood, setting.power_law.dl
+    sky, dl = setting.likelihood, power_law(setting.view, setting.likelihood).dl
     if data == "coupled":
         sky = (
             load_wmap1(mock_wmap.folder, lmax=120).mocks(dl, np.random.default_rng(0), 1).select(0)

@@ -132,7 +132,8 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
         problem = make_problem(model, source)
         best, parameters = find_peak(problem, source.is_costly), problem.parameters
         covariance = best.covariance(parameters)
-    point = model.logposterior(best.x, as_dict=True)
+    # Not cached: the sources that `camb` keeps for lensing do not survive the runs of the fit.
+    point = model.logposterior(best.x, as_dict=True, cached=False)
     if not np.isfinite(point["logpost"]):
         raise ValueError("The model gives a zero posterior at the best fit that was found.")
     of_data = dict(point["loglikes"])

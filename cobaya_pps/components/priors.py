@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 from cobaya.model import Model
+from cobaya.theories.camb import CAMB
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.components.base import find_all
 from cobaya_pps.components.sampled import drivers
 from cobaya_pps.differences import quadratic
 from cobaya_pps.inference.problem import Parameters
@@ -92,8 +94,11 @@ def likelihood_terms(model: Model, parameters: Parameters, names: list[str]) -> 
     if not indices:
         return []
 
+    # The sources that `camb` keeps for non-linear lensing do not survive the fit's own runs.
+    cached = not any(camb.non_linear_sources for camb in find_all(model, CAMB))
+
     def chi2(x: Array) -> float:
-        values = model.loglikes(x, as_dict=True)[0]
+        values = model.loglikes(x, as_dict=True, cached=cached)[0]
         return float(-2 * sum(values[name] for name in names))
 
     # These may read CAMB's output, whose noise needs wide steps.

@@ -1,7 +1,7 @@
 """Calls to CAMB, set up as Cobaya's own ``camb`` component sets them up."""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -28,6 +28,7 @@ _FOR_RATIOS = {
     "LensingBoost": 0.2,
     "AccurateReionization": False,
 }
+_sources: dict[str, Any] = {}
 _PROPERTIES = ("h", "omegab", "omegac", "omegam", "omeganu", "N_eff")
 
 
@@ -90,33 +91,33 @@ def transfers(args: Mapping[str, Any], products: Products) -> tuple[Any, dict[st
     return results, _derived(params, results)
 
 
-def potential_weights(args: Mapping[str, Any], k: Array) -> Callable[[Array], tuple[Array, Array]]:
-    """A function from P at the logarithmic grid `k` to the kernel of the non-linear potential.
+def potential_weights(args: Mapping[str, Any], k: Array, power: Array) -> tuple[Array, Array]:
+    """A few multipoles, and for each the weight of P at `k` in the non-linear lensing potential.
 
-    It returns a few multipoles, and a row for each, without ``Alens``. It is accurate in ratios.
+    That is for the table `power`, on the logarithmic grid `k`, and without ``Alens``. Only ratios
+    of potentials are accurate. Repeated calls with the same `args` reuse CAMB's sources, which
+    rely on settings that any other run in the process overwrites: so call this by `run_apart`.
     """
-    params = make_params(args)
-    for name, value in _FOR_RATIOS.items():
-        setattr(params.Accuracy, name, value)
-    # Beyond the k of the highest multipole CAMB's steps are long, and the potential lies there.
-    params.Accuracy.IntkAccuracyBoost = np.clip(3000 / params.max_l, 0.5, 2)
-    params.min_l_logl_sampling, params.WantTensors = 300, False
-    params.set_initial_power(
-        camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=TYPICAL_TILT)
-    )
-    with _rejections():
-        results = camb.get_transfer_functions(params, only_time_sources=True)
-
-    def weights(power: Array) -> tuple[Array, Array]:
-        results.Params.InitPower.set_scalar_log_regular(k[0], k[-1], power)
+    if (key := repr(sorted(args.items()))) not in _sources:
+        _sources.clear()
+        params = make_params(args)
+        for name, value in _FOR_RATIOS.items():
+            setattr(params.Accuracy, name, value)
+        # Beyond the k of the highest multipole CAMB's steps are long, and the potential lies there.
+        params.Accuracy.IntkAccuracyBoost = np.clip(3000 / params.max_l, 0.5, 2)
+        params.min_l_logl_sampling, params.WantTensors = 300, False
+        table = camb.initialpower.SplinedInitialPower(effective_ns_for_nonlinear=TYPICAL_TILT)
+        params.set_initial_power(table)
         with _rejections():
-            results.power_spectra_from_transfer()
-        data = results.get_cmb_transfer_data()
-        rows = (data.delta_p_l_k[2] * (data.L * (data.L + 1.0))[:, None]) ** 2
-        rows *= 2 * grid_weights(data.q) / data.q
-        return np.array(data.L), rows @ Elements(np.log(k), 1).matrix(np.log(data.q))
-
-    return weights
+            _sources[key] = camb.get_transfer_functions(params, only_time_sources=True)
+    results = _sources[key]
+    results.Params.InitPower.set_scalar_log_regular(k[0], k[-1], power)
+    with _rejections():
+        results.power_spectra_from_transfer()
+    data = results.get_cmb_transfer_data()
+    rows = (data.delta_p_l_k[2] * (data.L * (data.L + 1.0))[:, None]) ** 2
+    rows *= 2 * grid_weights(data.q) / data.q
+    return np.array(data.L), rows @ Elements(np.log(k), 1).matrix(np.log(data.q))
 
 
 def _derived(params: Any, results: Any) -> dict[str, float]:

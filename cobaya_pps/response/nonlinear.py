@@ -8,7 +8,7 @@ very spectrum and the result joins the others, so a chain soon needs no more run
 
 import math
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.linalg.blas import dtrmv
 
 from cobaya_pps.arrays import Array, Matrix
+from cobaya_pps.parallel import run_apart
 from cobaya_pps.response import boltzmann
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis
@@ -34,7 +35,9 @@ _WINDOWS = _SHAPES / _SHAPES.sum(axis=1, keepdims=True) / _REFERENCE
 # This much of the reference is added to the bands and to both potentials before any logarithm, so
 # that all stays smooth where P goes to zero.
 _CUSHION = 0.3
-_LEAST = 1e-3  # Of P over the reference. A fit of P itself may go negative.
+# HMcode fails now and then on a cliff in P. It is given no less than this much of the reference,
+# or failing that the next, and the rest acts as it does in the kernel.
+_FLOORS = (0.03, 0.25)
 
 _LENGTH, _SIZE, _SLOPE = 8.0, 1.0, 0.3  # Of the process.
 # The logarithm's standard error where it is largest, which is far above the data's multipoles.
@@ -78,7 +81,7 @@ class Anchor:
     """
 
     def __init__(self, args: Mapping[str, Any]) -> None:
-        self._weights = boltzmann.potential_weights(args, _K)
+        self._weights = partial(run_apart, boltzmann.potential_weights, args, _K)
         known, self._reference = self._weights(without_ringing(_REFERENCE))
         self._cushion = _CUSHION * self._reference @ _REFERENCE
         spline = CubicSpline(np.log(known), np.eye(len(known)))
@@ -96,7 +99,7 @@ class Anchor:
         known = dtrmv(self._inverse.T, similar, trans=1)
         variance = _SIZE**2 + _SLOPE**2 * point.dot(point) - known.dot(known)
         if table and variance > max(_tolerance(point) ** 2 / self._excess, 4 * _noise(point) ** 2):
-            return self._learn(np.maximum(table(), _LEAST * _REFERENCE))
+            return self._learn(table())
         return similar @ self._amounts
 
     def interpolation(self, ell: Array) -> Array:
@@ -126,13 +129,23 @@ class Anchor:
         r = np.sqrt(np.vecdot(offsets, offsets) * (5 / _LENGTH**2))
         return _SIZE**2 * (1 + r * (1 + r / 3)) * np.exp(-r) + _SLOPE**2 * (self._points @ point)
 
+    def _potential(self, power: Array, floors: tuple[float, ...]) -> Array:
+        floored = np.maximum(power, floors[0] * _REFERENCE)
+        try:
+            weights = self._weights(without_ringing(floored))[1]
+        except boltzmann.CosmologyError:
+            if len(floors) == 1 or (power >= floors[1] * _REFERENCE).all():
+                raise
+            return self._potential(power, floors[1:])
+        return weights @ floored - self._reference @ (floored - power)
+
     def _learn(self, power: Array) -> Array:
         """CAMB's own logarithm for the table `power`, which is kept while there is room."""
-        true, held = self._weights(without_ringing(power))[1] @ power, self._reference @ power
+        true, held = self._potential(power, _FLOORS), self._reference @ power
         with np.errstate(all="ignore"):
             values = np.log((true + self._cushion) / (held + self._cushion))
         self.runs += 1
-        if not (np.isfinite(values).all() and true.all()):
+        if not np.isfinite(values).all():
             raise boltzmann.CosmologyError("CAMB's non-linear correction is not finite.")
         if len(self._points) < _MOST_RUNS:
             point = _point(_WINDOWS @ power)
