@@ -7,11 +7,9 @@ likelihood:
   planck_2018_highl_plik.TTTEEE_lite_native:
   planck_2018_lowl.EE:
   planck_2018_lensing.native:
-  cobaya_pps.Smoothness:  # With no strength, the data choose it.
+  cobaya_pps.Smoothness:  # With no strength, the data choose it. Try `--strength 0.01` too.
 params: !defaults common/planck_cosmology
 
 deconvolve:
   mocks: 1000
-  variants:
-    weaker smoothing: {strength: 0.01}
 output: chains/planck_deconvolution

@@ -51,7 +51,7 @@ def _cmb_likes(likelihood: Any) -> Bands:
     used, corrections = likelihood.cl_used_index, likelihood.linear_correction
     shape = (likelihood.nbins_used, likelihood.ncl, likelihood.pcl_lmax + 1)
     weights: dict[int, Any] = {}
-    spectra = np.zeros(shape[:2], dtype=int)
+    spectra, centres = np.zeros((2, *shape[:2]), dtype=int)
     for bins in filter(None, (corrections, likelihood.bins)):
         for pair, out, window in zip(
             bins.cols_in.T, bins.cols_out, bins.binning_matrix, strict=True
@@ -64,12 +64,14 @@ def _cmb_likes(likelihood: Any) -> Bands:
                     weights.setdefault(row, np.zeros(shape))[:, out, likelihood.pcl_lmin :] += (
                         window
                     )
-                    spectra[:, out] = row
-    data = likelihood.bandpowers + (likelihood.fid_correction.T if corrections else 0)
+                    if bins is likelihood.bins:
+                        spectra[:, out], centres[:, out] = (
+                            row,
+                            band_centres(window) + likelihood.pcl_lmin,
+                        )
+    data = (likelihood.bandpowers + (likelihood.fid_correction if corrections else 0)).T
     windows = {
         row: sparse.csr_array(one[:, used].reshape(-1, shape[2])) for row, one in weights.items()
     }
-    rows = spectra[:, used].ravel()
-    own = sum(sparse.diags_array(1.0 * (rows == row)) @ window for row, window in windows.items())
-    covariance = np.linalg.inv(likelihood.covinv)
-    return Bands(windows, data[:, used].ravel(), covariance, rows, band_centres(own))
+    rows, middles = (x[:, used].ravel() for x in (spectra, centres))
+    return Bands(windows, data[:, used].ravel(), np.linalg.inv(likelihood.covinv), rows, middles)

@@ -130,6 +130,7 @@ class AtCosmology:
             )
             point = Point(x, setting.deconvolver.power(solution.y)[0])
             view = setting.view if np.array_equal(x, setting.x) else None
+            del setting  # Its run of CAMB may take a gigabyte.
             setting = type(self)(self.model, self.pinned, free, (), point, view)
             sky = setting.with_free(setting.altered(values))
             solution = setting.deconvolver.solve(sky, solution.strength)

@@ -42,7 +42,7 @@ def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) 
             best = approach(problem, enough=4)
             least, domain, most = (
                 _domain(model, inputs, np.where(given[:, None], box, reach), np.ones_like(given))
-                for reach in (_reach(model, problem, best, n) for n in (5, _SIGMAS, 16))
+                for reach in (_reach(model, problem, best, n) for n in (4, _SIGMAS, 16))
             )
             # The runs of a like model will do, if they cover enough and not far too much.
             known = cached_domains(source.exact, domain, source.cache)

@@ -65,11 +65,13 @@ class MCMC(CobayaMCMC):
     def set_proposer_blocking(self) -> None:
         if not (self.blocking or self.drag):
             power = max(self.oversample_power, 0.4)
-            _, factors = self.model.get_param_blocking_for_sampler(oversample_power=power)
-            if max(factors) == 1:
-                # With an emulator no parameter is much slower than another, and steps that move
-                # all of them together follow a curved degeneracy twice as fast.
-                self.blocking = [[1, list(self.model.parameterization.sampled_params())]]
+            blocks, factors = self.model.get_param_blocking_for_sampler(oversample_power=power)
+            if (count := list(factors).count(1)) > 1 or len(factors) == 1:
+                # With an emulator P(k) is little faster than the cosmology. Steps that move them
+                # together follow a curved degeneracy twice as fast, and keep within its domain.
+                slow = {name for block in blocks[:count] for name in block}
+                fast = [[int(f), list(b)] for f, b in zip(factors, blocks, strict=True)][count:]
+                self.blocking = [[1, [p for p in self.model.prior.params if p in slow]], *fast]
         super().set_proposer_blocking()
 
     def get_new_sample_metropolis(self) -> bool:

@@ -1,4 +1,4 @@
-"""The error of an approximate response, in units of chi-squared."""
+"""The error of an emulator's table, in units of chi-squared."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""P(k) to D_l: the kernel from CAMB, its interpolation over cosmology, and its cache."""
+"""P(k) to D_l: the kernel from CAMB, its interpolation over cosmology, its cache, and lensing."""

@@ -35,9 +35,11 @@ _WINDOWS = _SHAPES / _SHAPES.sum(axis=1, keepdims=True) / _REFERENCE
 # This much of the reference is added to the bands and to both potentials before any logarithm, so
 # that all stays smooth where P goes to zero.
 _CUSHION = 0.3
-# HMcode fails now and then on a cliff in P. It is given no less than this much of the reference,
-# or failing that the next, and the rest acts as it does in the kernel.
-_FLOORS = (0.03, 0.25)
+# CAMB is given no less than this much of the reference, and the rest acts as it does in the kernel.
+_FLOOR = 0.03
+# HMcode fails now and then beyond a steep drop in P, where it works for spectra on either side.
+# A forecast with an error below this then takes its place.
+_GOOD_ENOUGH = 0.05
 
 _LENGTH, _SIZE, _SLOPE = 8.0, 1.0, 0.3  # Of the process.
 # The logarithm's standard error where it is largest, which is far above the data's multipoles.
@@ -68,7 +70,7 @@ def _tolerance(point: Array) -> float:
 
 def _noise(point: Array) -> float:
     """CAMB's own, and what the bands cannot explain, which grows away from the reference."""
-    return 1e-4 + 2e-4 * math.sqrt(point.dot(point))
+    return 1e-4 + 1e-3 * min(math.sqrt(point.dot(point)), 4) ** 1.5 / 2
 
 
 class Anchor:
@@ -99,7 +101,13 @@ class Anchor:
         known = dtrmv(self._inverse.T, similar, trans=1)
         variance = _SIZE**2 + _SLOPE**2 * point.dot(point) - known.dot(known)
         if table and variance > max(_tolerance(point) ** 2 / self._excess, 4 * _noise(point) ** 2):
-            return self._learn(table())
+            try:
+                return self._learn(table())
+            except boltzmann.CosmologyError:
+                if variance > _GOOD_ENOUGH**2:
+                    raise
+                self._keep(point, forecast := similar @ self._amounts)
+                return forecast
         return similar @ self._amounts
 
     def interpolation(self, ell: Array) -> Array:
@@ -129,37 +137,32 @@ class Anchor:
         r = np.sqrt(np.vecdot(offsets, offsets) * (5 / _LENGTH**2))
         return _SIZE**2 * (1 + r * (1 + r / 3)) * np.exp(-r) + _SLOPE**2 * (self._points @ point)
 
-    def _potential(self, power: Array, floors: tuple[float, ...]) -> Array:
-        floored = np.maximum(power, floors[0] * _REFERENCE)
-        try:
-            weights = self._weights(without_ringing(floored))[1]
-        except boltzmann.CosmologyError:
-            if len(floors) == 1 or (power >= floors[1] * _REFERENCE).all():
-                raise
-            return self._potential(power, floors[1:])
-        return weights @ floored - self._reference @ (floored - power)
-
     def _learn(self, power: Array) -> Array:
-        """CAMB's own logarithm for the table `power`, which is kept while there is room."""
-        true, held = self._potential(power, _FLOORS), self._reference @ power
+        """CAMB's own logarithm for the table `power`."""
+        self.runs += 1
+        floored = np.maximum(power, _FLOOR * _REFERENCE)
+        weights, held = self._weights(without_ringing(floored))[1], self._reference @ power
+        true = weights @ floored - self._reference @ (floored - power)
         with np.errstate(all="ignore"):
             values = np.log((true + self._cushion) / (held + self._cushion))
-        self.runs += 1
         if not np.isfinite(values).all():
             raise boltzmann.CosmologyError("CAMB's non-linear correction is not finite.")
-        if len(self._points) < _MOST_RUNS:
-            point = _point(_WINDOWS @ power)
-            known = self._inverse @ self._covariance(point)
-            own = _SIZE**2 + _SLOPE**2 * point.dot(point) + _noise(point) ** 2
-            row = np.append(-known @ self._inverse, 1) / np.sqrt(own - known.dot(known))
-            self._inverse = np.vstack([np.pad(self._inverse, ((0, 0), (0, 1))), row])
-            self._points = np.vstack([self._points, point])
-            self._values = np.vstack([self._values, values])
-            whitened = self._inverse @ self._values
-            self._amounts = self._inverse.T @ whitened
-            # Each run tests the error that was forecast for it, and the forecasts are scaled so.
-            self._excess = (10 + np.sum(whitened**2, axis=0).max()) / (10 + len(whitened))
+        self._keep(_point(_WINDOWS @ power), values)
         return values
+
+    def _keep(self, point: Array, values: Array) -> None:
+        if len(self._points) >= _MOST_RUNS:
+            return
+        known = self._inverse @ self._covariance(point)
+        own = _SIZE**2 + _SLOPE**2 * point.dot(point) + _noise(point) ** 2
+        row = np.append(-known @ self._inverse, 1) / np.sqrt(own - known.dot(known))
+        self._inverse = np.vstack([np.pad(self._inverse, ((0, 0), (0, 1))), row])
+        self._points = np.vstack([self._points, point])
+        self._values = np.vstack([self._values, values])
+        whitened = self._inverse @ self._values
+        self._amounts = self._inverse.T @ whitened
+        # Each run tests the error that was forecast for it, and the forecasts are scaled so.
+        self._excess = (10 + np.sum(whitened**2, axis=0).max()) / (10 + len(whitened))
 
 
 class Anchors:

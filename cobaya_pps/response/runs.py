@@ -152,7 +152,7 @@ def _stem(exact: ExactResponse) -> str:
 
 
 def _name(domain: Domain) -> str:
-    return hashlib.sha256(np.float32([domain.low, domain.high]).tobytes()).hexdigest()[:16]
+    return hashlib.sha256(np.array([domain.low, domain.high], "f4").tobytes()).hexdigest()[:16]
 
 
 def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float], Array] | None:
