@@ -11,7 +11,7 @@ from helpers import INPUTS
 
 from cobaya_pps import make_report
 from cobaya_pps.components import inputs
-from cobaya_pps.components.adapters import as_bands
+from cobaya_pps.components.adapters import as_bands, smooth_chi2
 from cobaya_pps.components.foreign import foreign_likelihoods
 
 BEST = {"theta_MC_100": 1.04092, "ombh2": 0.02237, "omch2": 0.12, "tau": 0.0544}
@@ -49,6 +49,13 @@ def test_the_manuals_lines_keep_each_chi2_and_run_a_chain(real_planck, tmp_path)
         other.name for other in foreign_likelihoods(model) if other.product and as_bands(other)
     ]
     assert exact == ["planck_2018_highl_plik.TTTEEE_lite_native", "planck_2018_lensing.native"]
+    (low,) = [other for other in foreign_likelihoods(model) if "lowl" in other.name]
+    dl = model.theory["cobaya_pps.FastCl"].current_dl(True)
+    for gain in (0.7, 1, 1.5):
+        values = (
+            function(gain * dl, np.ones(1)) for function in (smooth_chi2(low), low.of_spectra)
+        )
+        assert next(values) == pytest.approx(next(values), abs=0.2)
     (found,) = make_report(tmp_path / "run").chains
     assert {one.spectrum for one, _ in found.reconstruction.fits} == {0, 1, 2, 4}
     assert found.summary()["params"]["pps_6"]["mean"] == pytest.approx(y[5], abs=0.03)

@@ -1,12 +1,14 @@
-"""Cobaya's own Gaussian band powers as `Bands`, which have exact derivatives, folds and mocks."""
+"""Cobaya's own likelihoods in forms that a fit can differentiate."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from cobaya.likelihoods.base_classes import CMBlikes, PlanckPlikLite
+from cobaya.likelihoods.planck_2018_lowl.EE import EE as LowEE
 from scipy import sparse
 
-from cobaya_pps.arrays import PP
+from cobaya_pps.arrays import EE, PP, Array
 from cobaya_pps.components.foreign import Foreign
 from cobaya_pps.components.provided import SPECTRUM_ROWS
 from cobaya_pps.likelihoods import band_files
@@ -35,6 +37,25 @@ def as_bands(foreign: Foreign) -> Bands | None:
     calibration = np.full(len(foreign.params), 1.01)
     theirs = foreign.of_spectra(trial, calibration)
     return bands if np.isclose(bands.chi2(trial, calibration), theirs, rtol=1e-9) else None
+
+
+def smooth_chi2(foreign: Foreign) -> Callable[[Array, Array], float]:
+    """``foreign.of_spectra``, but Planck's low-l EE is interpolated: its steps hide its slope."""
+    likelihood = foreign.likelihood
+    if getattr(type(likelihood), "log_likelihood", None) is not LowEE.log_likelihood:
+        return foreign.of_spectra
+    table, step, first = -2 * likelihood.probEE, likelihood._stepEE, likelihood._lmin
+    columns = np.arange(table.shape[1])
+
+    def chi2(dl: Array, calibration: Array) -> float:
+        places = dl[EE, first + columns] / (step * np.prod(calibration) ** 2) - 0.5
+        if not (places.min() > -0.5 and places.max() < len(table) - 0.5):
+            return np.inf
+        rows = np.clip(places.astype(int), 0, len(table) - 2)
+        below, above = table[rows, columns], table[rows + 1, columns]
+        return float(np.sum(below + (places - rows) * (above - below)))
+
+    return chi2
 
 
 def _plik_lite(likelihood: Any) -> Bands:

@@ -7,7 +7,7 @@ from functools import partial
 from cobaya.model import Model
 
 from cobaya_pps.components import priors
-from cobaya_pps.components.adapters import as_bands
+from cobaya_pps.components.adapters import as_bands, smooth_chi2
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.cmb import CmbComponent
 from cobaya_pps.components.foreign import Foreign, foreign_likelihoods
@@ -94,7 +94,7 @@ def _adopt(
             cores.append(bands.reading(slots))
         else:
             scales = (0.2 * spreads[slots]).tolist()
-            opaque.append(Opaque(other.name, other.of_spectra, other.reads, slots, scales))
+            opaque.append(Opaque(other.name, smooth_chi2(other), other.reads, slots, scales))
     return opaque
 
 

@@ -29,7 +29,7 @@ class Opaque:
     slots, scales
         For each nuisance parameter, its place in the last row of ``dl``, and a modest change in it.
     noise
-        Some are tables, which rise in steps: Planck's low-l EE by about this much.
+        The change in `function` that may be numerical.
     """
 
     name: str
@@ -37,7 +37,7 @@ class Opaque:
     reads: Mapping[int, int]
     slots: Sequence[int] = ()
     scales: Sequence[float] = ()
-    noise: float = 0.01
+    noise: float = 3e-3
 
     def chi2(self, dl: Array) -> float:
         return self.function(dl, dl[-1, list(self.slots)])
@@ -54,10 +54,11 @@ class Opaque:
             factor = self._stretch(dl, step, centre)
             step *= factor
             dual /= factor
-        flat = steps.reshape(len(steps), dl.size)
-        slope, hessian = quadratic(
-            lambda t: self.chi2(dl + (t @ flat).reshape(dl.shape)), len(flat)
-        )
+
+        def at(amounts: Array) -> float:
+            return self.chi2(dl + sum(amounts[i] * steps[i] for i in np.flatnonzero(amounts)))
+
+        slope, hessian = quadratic(at, len(steps))
         sizes, axes = np.linalg.eigh(hessian / 2)
         pulls = slope @ axes / 2
         # A slope with no curvature to speak of must not pass for a far outlier.
