@@ -20,7 +20,7 @@ from cobaya_pps.inference.mocks import Mocks
 from cobaya_pps.inference.scan import Scan
 from cobaya_pps.inference.significance import p_value
 from cobaya_pps.inference.validation import Validator
-from cobaya_pps.inference.windows import ScanOptions, Windows
+from cobaya_pps.inference.windows import ScanOptions
 
 SETTINGS = {"mnu": 0, "lens_potential_accuracy": 0, "max_eta_k": 1500}
 NODES = {"n_knots": 8, "k_min": 1e-3, "k_max": 0.03, "extrapolate": "power_law"}
@@ -124,6 +124,8 @@ def test_a_deconvolution_marginalises_as_the_joint_fit_does(inputs, best, kind):
     assert "marginalised in the errors and mocks: omch2 = " in result.notes[kind]
     scatter = result.mock_checks(result.nulls[0])[1]
     assert np.abs(scatter - 1).max() < 4 / np.sqrt(2 * 500)
+    signs = np.sign(result.nulls[0].scan.sigma)  # No common error of the amplitude tips them all.
+    assert abs(signs.mean()) < 0.6
     held = deconvolve(inputs[kind], mocks=0, fit_cosmology=False)
     assert (held.sigma_II / result.sigma_II).min() < 0.7
 
@@ -135,7 +137,7 @@ def test_skies_at_other_cosmologies_have_uniform_p_values_only_if_it_is_fitted(i
     for free in (True, False):
         analysis = Analysis(Options(info, {"fit_cosmology": free}), {})
         null, data, x = analysis.nulls[0], analysis.likelihood, analysis.pinned.x.copy()
-        windows = Windows(analysis.deconvolver, analysis.reach, ScanOptions())
+        windows = analysis.setting.windows(analysis.reach, ScanOptions())
         scan, rng = Scan(windows, null, Mocks(100, (0,))), np.random.default_rng(1)
         x[analysis.pinned.problem.parameters.names.index("omch2")] *= 1.1
         drawn = analysis.setting.measured.mocks(analysis.pinned.problem.spectra(x), rng, 200)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from cobaya_pps.components.pinned import Pinned
 from cobaya_pps.components.view import View
 from cobaya_pps.inference.deconvolver import Deconvolver, Solution
 from cobaya_pps.inference.modes import Modes
+from cobaya_pps.inference.windows import ScanOptions, Windows
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.opaque import with_gaussians
 from cobaya_pps.likelihoods.profiled import Profiled
@@ -88,9 +90,15 @@ class AtCosmology:
         self.measured = measured
         self._prior = pinned.prior_about(x, self.free)
         self.likelihood = self.with_free(self.measured)
-        self.deconvolver = Deconvolver(
-            spectrum, model.penalty, bounds, kernel, self.likelihood, smooth
-        )
+        self._fitting = partial(Deconvolver, spectrum, model.penalty, bounds, kernel, smooth=smooth)
+        self.deconvolver = self._fitting(self.likelihood)
+
+    def windows(self, reach: tuple[float, float], options: ScanOptions) -> Windows:
+        """The windows of a scan of `likelihood`."""
+        if not self.free:
+            return Windows(self.deconvolver, reach, options)
+        jacobian = self.deconvolver.reference.modes.jacobian
+        return Windows(self._fitting(self.measured), reach, options, jacobian)
 
     def altered(self, values: Array | None) -> CmbLikelihood:
         """`measured`, with any `values` in place of its data."""

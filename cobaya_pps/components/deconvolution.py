@@ -20,7 +20,6 @@ from cobaya_pps.inference.reach import reach
 from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, NullTest
 from cobaya_pps.inference.scan import Scan
 from cobaya_pps.inference.significance import Stretch, Tests
-from cobaya_pps.inference.windows import Windows
 from cobaya_pps.parallel import blas_threads
 
 _CALIBRATION, _NULLS, _INJECTIONS = range(3)
@@ -190,7 +189,7 @@ def _test(
     tests = Tests(deconvolver, solution, analysis.stretches, options.rule)
     scans: list[Scan | None] = [None] * len(analysis.nulls)
     if options.scan and options.mocks:
-        windows = Windows(deconvolver, analysis.reach, options.scan)
+        windows = analysis.setting.windows(analysis.reach, options.scan)
         scans = [
             Scan(windows, null, mocks.stream(_CALIBRATION, i))
             for i, null in enumerate(analysis.nulls)

@@ -75,7 +75,9 @@ class Scan:
             found[best] = float(np.copysign(standing[best], sigmas[best]))
             freed = np.linalg.qr(np.hstack([freed, windows.signals_about(best)]))[0]
             taken = directions @ freed
-            spread = np.sqrt(np.maximum(1 - np.vecdot(taken, taken), 0.01))
+            spread = np.sqrt(
+                np.maximum(np.vecdot(directions, directions) - np.vecdot(taken, taken), 0.01)
+            )
             left = (sigmas * self._sd - taken @ (residuals @ freed)) / spread
             apart = (windows.k_max <= windows.k_min[best]) | (windows.k_min >= windows.k_max[best])
             standing = np.minimum(standing, np.sign(sigmas) * left) * apart

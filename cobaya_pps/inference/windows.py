@@ -27,6 +27,10 @@ class ScanOptions:
 class Windows:
     """Every window of the scan, as a linear filter of the whitened residuals.
 
+    If the residuals are those of a likelihood with further parameters fitted, `marginalised` is its
+    whitened Jacobian, and `deconvolver` holds them. Were they free in the filters too, a weak
+    smoothing would leave tau unknown, and its error would lift or lower every window at once.
+
     Attributes
     ----------
     k_min, k_max, dof
@@ -38,7 +42,11 @@ class Windows:
     """
 
     def __init__(
-        self, deconvolver: Deconvolver, reach: tuple[float, float], options: ScanOptions
+        self,
+        deconvolver: Deconvolver,
+        reach: tuple[float, float],
+        options: ScanOptions,
+        marginalised: Array | None = None,
     ) -> None:
         modes, edges = deconvolver.reference.modes, _cells(deconvolver.k, reach, options)
         first, last = _spans()
@@ -62,7 +70,12 @@ class Windows:
         self.dof, self.sigma = rungs[kept], sigma[kept]
         self.filters = (rows[kept] / self.sigma[:, None]).astype(np.float32)
         self._deconvolver = deconvolver
-        self.images = modes.images.astype(np.float32)
+        self._jacobian, images = modes.jacobian, modes.images
+        if marginalised is not None:
+            sizes = np.sqrt(modes.information)
+            sizes[modes.rank :] = np.inf
+            self._jacobian, images = marginalised, marginalised @ modes.vectors / sizes
+        self.images = images.astype(np.float32)
 
     def __call__(self, residuals: Array) -> Array:
         return residuals.astype(np.float32) @ self.images @ self.filters.T
@@ -72,9 +85,7 @@ class Windows:
         low, high, k = self.k_min[window], self.k_max[window], self._deconvolver.k
         first, last = np.searchsorted(k, [low * low / high, high * high / low])
         near = slice(max(first - 1, 0), last + 1)
-        signals = (
-            self._deconvolver.reference.modes.jacobian[:, near] * self._deconvolver.doubling[near]
-        )
+        signals = self._jacobian[:, near] * self._deconvolver.doubling[near]
         images, sizes, _ = np.linalg.svd(signals, full_matrices=False)
         return images[:, sizes * np.sqrt(signals.shape[1]) >= min(1, sizes[0])]
 
