@@ -27,6 +27,7 @@ from cobaya_pps.response.observed import with_kernels
 from cobaya_pps.response.runs import cached_domains
 
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
+_FOR_REIONISATION = 2.5
 
 
 def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) -> Source:
@@ -100,6 +101,8 @@ def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domai
 
 def _reach(model: Model, problem: Problem, best: Optimum, sigmas: float) -> Array:
     reach = sigmas * np.sqrt(np.diag(best.covariance(problem.parameters)))
+    # Less power at low k makes room for a larger tau, so its tail is far longer than a Gaussian's.
+    reach[drivers(model, ["tau", "zrei"])] *= _FOR_REIONISATION
     return np.clip([best.x - reach, best.x + reach], *prior_box(model).T).T
 
 
