@@ -83,7 +83,9 @@ def steps(_: Path) -> None:
         smooth = {"cobaya_pps.SplinePPS": {"n_knots": 5}}
         stock_info = inputs.with_stock_camb({**info, "theory": info["theory"] | smooth}, {})
         stock = inputs.build_model(stock_info, quiet=True)
-        centre = np.array([best.params[p] for p in best.sampled])
+        centre = np.array(
+            [best.params[p] + best.sd[p] * (p in best.at_bound) for p in best.sampled]
+        )
         draws = np.random.default_rng(0).multivariate_normal(centre, best.covariance / 100, 400)
         draws = np.clip(draws, bounds[0] + 1e-3 * np.abs(centre), bounds[1])
         for title, goal, moves in (

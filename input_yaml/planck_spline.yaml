@@ -4,7 +4,7 @@ theory:
   cobaya_pps.SplinePPS: {n_knots: 12, k_min: 5.0e-4, k_max: 0.3, scale_by_tau: true}
   cobaya_pps.FastCl: {emulate: true}
 likelihood:
-  planck_2018_highl_plik.TTTEEE_lite_native:
+  cobaya_pps.BandPowers: {dataset: plik_lite}  # Cobaya's TTTEEE_lite_native, several times faster
   planck_2018_lowl.EE:
   planck_2018_lensing.native:
   cobaya_pps.Smoothness: {strength: 1}

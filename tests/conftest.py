@@ -76,7 +76,7 @@ def real_planck():
     folder = Path(resolve_packages_path() or ".", "data")
     needed = ("planck_2018_pliklite_native", "planck_2018_lowE_native", "bao_data")
     if not all((folder / name).is_dir() for name in needed):
-        _missing("Needs the Planck data: run `cobaya-install input_yaml/planck_act_nodes30.yaml`.")
+        _missing("Needs the Planck and DESI data: docs/planck.md has the command to install them.")
     return folder
 
 

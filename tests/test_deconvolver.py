@@ -65,7 +65,8 @@ def transfers(k_boost=None):
 
 @cache
 def flat_dl():
-    return transfers().spectra(NodeSpectrum(Spline([0.05]), Scale("P")), np.array([21.0]))
+    flat = NodeSpectrum(Spline([0.05]), Scale("P"))
+    return transfers().kernel(flat.basis).spectra(flat.nodes(np.array([21.0])))
 
 
 def sky(seed=0, polarised=False):

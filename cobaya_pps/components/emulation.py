@@ -27,7 +27,7 @@ from cobaya_pps.response.observed import with_kernels
 from cobaya_pps.response.runs import cached_domains
 
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
-_FOR_REIONISATION = 2.5
+_LEAST_FOR_TAU = 0.22  # Of its spread: under the usual prior, a standard deviation of 0.019.
 
 
 def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) -> Source:
@@ -100,9 +100,10 @@ def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domai
 
 
 def _reach(model: Model, problem: Problem, best: Optimum, sigmas: float) -> Array:
-    reach = sigmas * np.sqrt(np.diag(best.covariance(problem.parameters)))
+    sd, own = np.sqrt(np.diag(best.covariance(problem.parameters))), drivers(model, ["tau", "zrei"])
     # Less power at low k makes room for a larger tau, so its tail is far longer than a Gaussian's.
-    reach[drivers(model, ["tau", "zrei"])] *= _FOR_REIONISATION
+    sd[own] = np.maximum(sd[own], _LEAST_FOR_TAU * problem.parameters.spread[own])
+    reach = sigmas * sd
     return np.clip([best.x - reach, best.x + reach], *prior_box(model).T).T
 
 
