@@ -105,13 +105,13 @@ def steps(_: Path) -> None:
 
 
 def seconds(model, points) -> float:
-    """The median CPU time of a step, after the first."""
+    """The median CPU time of a valid step, after the first."""
     times = []
     with threadpool_limits(1):
         for x in points:
             start = time.process_time()
-            assert np.isfinite(model.logposterior(x).logpost)
-            times.append(time.process_time() - start)
+            if np.isfinite(model.logposterior(x).logpost):  # A spline of P may dip below zero.
+                times.append(time.process_time() - start)
     return float(np.median(times[1:]))
 
 

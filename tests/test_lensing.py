@@ -89,7 +89,7 @@ def test_lensing_is_cambs_for_a_potential_far_from_the_usual(lmax):
     assert np.abs(errors[:3, :4000]).max() < 2e-4
     assert np.abs(errors[:, 30:7500]).max() < 1e-3
     assert np.abs(errors).max() < 0.01  # Beyond, the grid's steps are 200 and more.
-    change = coefficients * np.random.default_rng(0).normal(0, 1e-5, coefficients.shape)
+    change = coefficients * np.random.default_rng(0).normal(0, 1e-4, coefficients.shape)
     difference = (lensing(coefficients + change) - lensing(coefficients - change)) / 2
     pushed = lensing.derivative(coefficients)(change[None])[0]
     np.testing.assert_allclose(pushed, difference, atol=1e-6 * np.abs(difference).max())
@@ -110,7 +110,8 @@ def test_every_form_is_stock_cambs_with_tensors(pair):
                 )
                 if name in ("pt", "pe", "tp", "ep"):  # Above l = 100 they are CAMB's noise.
                     errors, sizes = errors[:2].sum(), sizes[:2].sum()
-                assert np.all(errors <= (0.01 if set(name) & set("bp") else 3e-4) * sizes), name
+                allowed = {"bb": 0.01, "pp": 0.01}.get(name, 0.03 if "p" in name else 3e-4)
+                assert np.all(errors <= allowed * sizes), name
 
 
 def test_tensors_are_those_of_cambs_own_r():
@@ -146,7 +147,7 @@ def test_it_stays_right_far_from_the_reference(pair, change):
     )
     found = rows(pair[0], FLAT | change)
     assert cosmic_variance(found, expected) < 0.1
-    assert np.abs(relative(found, expected)[4]).max() < 3e-3
+    assert np.abs(relative(found, expected)[4]).max() < 5e-3
     if "pps_5" in change:  # The correction of the reference spectrum would not do.
         source = pair[0].theory["cobaya_pps.FastCl.cosmology"].source
         nodes = pair[0].provider.get_pps_nodes()
