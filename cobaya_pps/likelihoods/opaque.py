@@ -14,7 +14,7 @@ MAX_DIRECTIONS = 200
 
 _LEAST_SIGNAL = 0.003  # In units of cosmic variance.
 _BEND = 0.4  # The second difference of chi-squared that a step aims for.
-_FAINT = 0.01
+_FAINT = 1e-4  # Curvature that is added acts as a prior, so it stays far below that of the data.
 _LARGEST_CHANGE = 0.3
 
 
