@@ -110,6 +110,8 @@ def test_every_form_is_stock_cambs_with_tensors(pair):
                 )
                 if name in ("pt", "pe", "tp", "ep"):  # Above l = 100 they are CAMB's noise.
                     errors, sizes = errors[:2].sum(), sizes[:2].sum()
+                if (getter, name) == ("get_unlensed_Cl", "bb"):  # The tensors stop dead at 600.
+                    errors, sizes = errors[:3], sizes[:3]
                 allowed = {"bb": 0.01, "pp": 0.01}.get(name, 0.03 if "p" in name else 3e-4)
                 assert np.all(errors <= allowed * sizes), name
 
