@@ -237,6 +237,16 @@ class Joint(CmbLikelihood):
 
     def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
         labels, signals, pulls = zip(*(part.directions(dl) for part in self.parts), strict=True)
+        # One spectrum's variance may depend on another, as TE's does on TT: that pulls on it too.
+        stray = np.zeros(dl.shape)
+        simple = {i: part for i, part in enumerate(self.parts) if isinstance(part, PerMultipole)}
+        for part in simple.values():
+            slope = part.gradient(dl) / 2
+            slope[part._measured] = 0
+            stray += slope
+        for i, part in simple.items():
+            pulls[i][:] += stray[part._measured].ravel()
+            stray[part._measured] = 0
         joined = sparse.csr_array(sparse.block_diag(signals))
         return np.concatenate(labels), joined, np.concatenate(pulls)
 
