@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg.lapack import dtbtrs
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any
@@ -60,3 +61,10 @@ def spectrum_levels(dl: Array, rows: Iterable[int]) -> Array:
         first, second = {TE: (TT, EE), PP + 1: (PP, TT), PP + 2: (PP, EE)}.get(row, (row, row))
         levels[row] = np.sqrt(np.abs(dl[first] * dl[second]))
     return levels
+
+
+def solve_bands(bands: Array, columns: Array, trans: str = "N") -> Array:
+    """Solve with an upper triangle, stored by `bands` as LAPACK does, or its transpose ("T")."""
+    if not columns.size:  # SciPy's dtbtrs would corrupt the heap.
+        return columns
+    return dtbtrs(bands, columns.reshape(len(columns), -1), trans=trans)[0].reshape(columns.shape)

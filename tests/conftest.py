@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import matplotlib
@@ -86,3 +87,9 @@ def real_act():
     if not (folder / "ACT_DR6_TTTEEE_test_spec.txt.gz").is_file():
         _missing("Needs ACT DR6's band powers and test spectrum: set ACT_DR6_FOLDER to them.")
     return folder
+
+
+@pytest.fixture
+def root(finished, tmp_path):
+    """A copy of the chain that the test's own module gives as `finished`."""
+    return shutil.copytree(finished.parent, tmp_path / "copy") / "run"

@@ -1,7 +1,5 @@
 """The sampler, and what Cobaya does with its chains afterwards."""
 
-import shutil
-
 import cobaya
 import numpy as np
 import pytest
@@ -32,11 +30,6 @@ def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("chain") / "run"
     cobaya.run(chain_input(root))
     return root
-
-
-@pytest.fixture
-def root(finished, tmp_path):
-    return shutil.copytree(finished.parent, tmp_path / "copy") / "run"
 
 
 def post(root, **block):

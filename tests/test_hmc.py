@@ -1,6 +1,5 @@
 """The `HMC` sampler: its posterior against closed forms, and its chains as Cobaya's own."""
 
-import shutil
 import signal
 import subprocess
 import sys
@@ -190,11 +189,6 @@ def finished(tmp_path_factory):
     root = tmp_path_factory.mktemp("hmc") / "run"
     cobaya.run(chain_input(root))
     return root
-
-
-@pytest.fixture
-def root(finished, tmp_path):
-    return shutil.copytree(finished.parent, tmp_path / "copy") / "run"
 
 
 def test_getdist_post_minimize_reweight_and_verify_read_its_chain(root, monkeypatch):

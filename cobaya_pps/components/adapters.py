@@ -1,6 +1,7 @@
 """Cobaya's own likelihoods in forms that a fit can differentiate."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from cobaya_pps.components.foreign import Foreign
 from cobaya_pps.components.provided import SPECTRUM_ROWS
 from cobaya_pps.likelihoods import band_files
 from cobaya_pps.likelihoods.bands import Bands, band_centres
+from cobaya_pps.likelihoods.opaque import Opaque
 
 
 def as_bands(foreign: Foreign) -> Bands | None:
@@ -39,23 +41,37 @@ def as_bands(foreign: Foreign) -> Bands | None:
     return bands if np.isclose(bands.chi2(trial, calibration), theirs, rtol=1e-9) else None
 
 
-def smooth_chi2(foreign: Foreign) -> Callable[[Array, Array], float]:
-    """``foreign.of_spectra``, but Planck's low-l EE is interpolated: its steps hide its slope."""
-    likelihood = foreign.likelihood
-    if getattr(type(likelihood), "log_likelihood", None) is not LowEE.log_likelihood:
-        return foreign.of_spectra
-    table, step, first = -2 * likelihood.probEE, likelihood._stepEE, likelihood._lmin
-    columns = np.arange(table.shape[1])
+def as_opaque(foreign: Foreign, slots: Sequence[int], scales: Sequence[float]) -> Opaque:
+    """Planck's low-l EE is interpolated, since the steps of its table hide its slope."""
+    whole = Opaque(foreign.name, foreign.of_spectra, foreign.reads, slots, scales)
+    if getattr(type(foreign.likelihood), "log_likelihood", None) is not LowEE.log_likelihood:
+        return whole
+    table = _LowEE(foreign.likelihood)
+    return replace(whole, function=table.chi2, slope=table.slope)
 
-    def chi2(dl: Array, calibration: Array) -> float:
-        places = dl[EE, first + columns] / (step * np.prod(calibration) ** 2) - 0.5
-        if not (places.min() > -0.5 and places.max() < len(table) - 0.5):
+
+class _LowEE:
+    def __init__(self, likelihood: Any) -> None:
+        self._table, self._step = -2 * likelihood.probEE, likelihood._stepEE
+        self._columns = np.arange(self._table.shape[1])
+        self._ell = likelihood._lmin + self._columns
+
+    def chi2(self, dl: Array, calibration: Array) -> float:
+        places, rows, rises = self._located(dl, calibration)
+        if not (places.min() > 0 and places.max() < len(self._table)):
             return np.inf
-        rows = np.clip(places.astype(int), 0, len(table) - 2)
-        below, above = table[rows, columns], table[rows + 1, columns]
-        return float(np.sum(below + (places - rows) * (above - below)))
+        return float(np.sum(self._table[rows, self._columns] + (places - 0.5 - rows) * rises))
 
-    return chi2
+    def slope(self, dl: Array, calibration: Array) -> tuple[Array, Array]:
+        (places, _, rises), by_dl = self._located(dl, calibration), np.zeros(dl.shape)
+        by_dl[EE, self._ell] = rises / (self._step * np.prod(calibration) ** 2)
+        return by_dl, -2 * rises.dot(places) / calibration
+
+    def _located(self, dl: Array, calibration: Array) -> tuple[Array, Array, Array]:
+        """Each multipole's place in the table, the row below that, and the rise to the next."""
+        places = dl[EE, self._ell] / (self._step * np.prod(calibration) ** 2)
+        rows = np.clip((places - 0.5).astype(int), 0, len(self._table) - 2)
+        return places, rows, self._table[rows + 1, self._columns] - self._table[rows, self._columns]
 
 
 def _plik_lite(likelihood: Any) -> Bands:

@@ -7,7 +7,7 @@ from functools import partial
 from cobaya.model import Model
 
 from cobaya_pps.components import priors
-from cobaya_pps.components.adapters import as_bands, smooth_chi2
+from cobaya_pps.components.adapters import as_bands, as_opaque
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.cmb import CmbComponent
 from cobaya_pps.components.foreign import Foreign, foreign_likelihoods
@@ -93,8 +93,7 @@ def _adopt(
         if (bands := as_bands(other)) is not None:
             cores.append(bands.reading(slots))
         else:
-            scales = (0.2 * spreads[slots]).tolist()
-            opaque.append(Opaque(other.name, smooth_chi2(other), other.reads, slots, scales))
+            opaque.append(as_opaque(other, slots, (0.2 * spreads[slots]).tolist()))
     return opaque
 
 
@@ -109,7 +108,8 @@ def _penalised(model: Model, problem: Problem, terms: list[priors.Differenced]) 
             # The joint peak lies at infinite strength, and says nothing. Fit at the `ref`.
             (wiggle,) = input_values(model, [WIGGLE], problem.parameters.start)
             own = drivers(model, [WIGGLE])
-            terms = [term for term in terms if not set(term.indices) <= set(own)]
-            held = [priors.holding(problem.parameters, i) for i in own]
-            problem = replace(problem, strength=smoothness.strength_at(wiggle), priors=terms + held)
+            held = [term for term in terms if not set(term.indices) <= set(own)]
+            held += [priors.holding(problem.parameters, i) for i in own]
+            strength = smoothness.strength_at(wiggle)
+            problem = replace(problem, strength=strength, priors=held, unheld=terms)
     return problem

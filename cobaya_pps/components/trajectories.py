@@ -61,11 +61,11 @@ class Landscape:
         self.best: Optimum = find_peak(problem)
         index = wiggle.index if wiggle else None
         self.space = Whitening.about(problem, self.best, _guards(model), index)
-        quick = replace(problem, response=_quick_response(problem, source, self.best.x))
-        if wiggle:  # The fit holds it still, in place of its priors.
-            terms = [term for term in problem.priors if list(term.indices) != [index]]
-            own = [t for t in priors.prior_terms(model, parameters) if list(t.indices) == [index]]
-            quick = replace(quick, priors=[*terms, *own])
+        quick = replace(
+            problem,
+            response=_quick_response(problem, source, self.best.x),
+            priors=problem.unheld if wiggle else problem.priors,
+        )
         rng = np.random.default_rng(0)
         draws = np.array([self._draw(rng) for _ in range(_DRAWS)])
         self.potential = Potential(quick, self.best.x, draws, wiggle)

@@ -13,7 +13,8 @@ from cobaya_pps.response.kernel import Kernel, LinearResponse
 from cobaya_pps.response.observed import ObservedResponse, with_kernels
 
 _DRAWS = 40
-_MOST_RAISED = 2  # Low-l EE all but vanishes at the lowest tau, where its fraction means nothing.
+# At a low tau, free nodes raise low-l EE back to the data, and its error with it, but only so far.
+_MOST_RAISED = 4
 
 
 def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> float:

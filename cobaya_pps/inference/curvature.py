@@ -7,9 +7,8 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cholesky, cholesky_banded, solve_triangular
-from scipy.linalg.lapack import dtbtrs
 
-from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.arrays import Array, Matrix, dense, solve_bands
 
 _WIDEST_BAND = 8
 
@@ -48,7 +47,7 @@ class Curvature:
 
     def root(self, ridge: Array) -> Root:
         """For the curvature with `ridge`, and enough to outweigh rounding, on its diagonal."""
-        rows, columns = self.data.shape  # With no rows, SciPy's dtbtrs would corrupt the heap.
+        rows, columns = self.data.shape
         if self.priors is None and sparse.issparse(self.penalty) and columns > 1.5 * rows > 0:
             width = int(np.abs(np.subtract(*self.penalty.nonzero())).max(initial=0))
             if width <= _WIDEST_BAND:
@@ -80,21 +79,17 @@ class BandedRoot:
         bands = np.array([np.pad(banded.diagonal(i), (i, 0)) for i in range(width, -1, -1)])
         bands[-1] += ridge + 1e-14 * bands[-1] + 1e-10 * np.einsum("ij,ij->j", data, data)
         self._bands = cholesky_banded(bands)
-        self._gain = self._solve(data.T, "T").T
+        self._gain = solve_bands(self._bands, data.T, "T").T
         identity = np.eye(len(data))
         self._factor = np.linalg.cholesky(identity + self._gain @ self._gain.T)
         self._shifted = self._factor + identity
 
     def times(self, columns: Array) -> Array:
-        return self._solve(self._shrink(columns, self._shifted, self._factor), "N")
+        return solve_bands(self._bands, self._shrink(columns, self._shifted, self._factor))
 
     def transpose_times(self, columns: Array) -> Array:
-        return self._shrink(self._solve(columns, "T"), self._factor, self._shifted)
+        return self._shrink(solve_bands(self._bands, columns, "T"), self._factor, self._shifted)
 
     def _shrink(self, columns: Array, first: Array, second: Array) -> Array:
         inner = solve_triangular(first, self._gain @ columns, lower=True)
         return columns - self._gain.T @ solve_triangular(second, inner, lower=True, trans="T")
-
-    def _solve(self, columns: Array, trans: str) -> Array:
-        solved = dtbtrs(self._bands, columns.reshape(len(columns), -1), trans=trans)[0]
-        return solved.reshape(columns.shape)

@@ -74,7 +74,7 @@ class _Dynamics(Integrator):
         state.pos, momentum, state.x = self.space.drift(state.pos, kicked, state.x, time_step)
         self._evaluate(state)
         if state.value == np.inf:  # No shorter step would avoid it, so it is no divergence.
-            raise IntegratorError("A prior's hard edge ends the trajectory.")
+            raise IntegratorError("A hard edge ends the trajectory.")
         state.mom = momentum + time_step / 2 * state.force
 
     def _evaluate(self, state: ChainState) -> None:

@@ -49,13 +49,12 @@ class Potential:
             changes = jacobian * problem.parameters.spread[:, None, None]
             skies = [self._spectra(x) for x in draws]
             self._of_dl += [_opaque_term(one, dl, changes, skies) for one in problem.opaque]
-        if problem.penalty is not None:
-            self._operator, self._transposed = problem.penalty.operator, problem.penalty.operator.T
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         """The value and the gradient.
 
-        The value is infinite where a prior is zero, and NaN where the spectra are not valid.
+        The value is infinite beyond a hard edge, such as a prior's or the end of a likelihood's
+        table, and NaN where the spectra are not valid.
         """
         problem, wiggle = self._problem, self._wiggle
         y, cosmology, to_x = problem.parameters.with_adjoint(x)
@@ -63,17 +62,18 @@ class Potential:
         dl, to_nodes = problem.response.at(cosmology).with_adjoint(nodes)
         total, slope = _added(self._of_dl, dl)
         if not np.isfinite(total):
-            return np.nan, np.zeros(len(x))
+            return total, np.zeros(len(x))
         by_nodes, by_cosmology = to_nodes(slope)
         by_y, by_wiggle = problem.spectrum.pull(y, by_nodes, nodes), 0.0
         if problem.penalty is not None:
             strength = wiggle.unit / x[wiggle.index] ** 2 if wiggle else problem.strength
-            rough = self._operator @ y[: problem.penalty.size]
-            total += (cost := 2 * strength * rough.dot(rough))
-            by_y[: problem.penalty.size] += 4 * strength * (self._transposed @ rough)
+            own, rank = slice(problem.penalty.size), problem.penalty.rank
+            roughness, slope = problem.penalty.with_gradient(y[own])
+            total += (cost := 2 * strength * roughness)
+            by_y[own] += 2 * strength * slope
             if wiggle:
-                total += 2 * len(rough) * np.log(x[wiggle.index])
-                by_wiggle = 2 * (len(rough) - cost) / x[wiggle.index]
+                total += 2 * rank * np.log(x[wiggle.index])
+                by_wiggle = 2 * (rank - cost) / x[wiggle.index]
         gradient = to_x(np.concatenate([by_y, by_cosmology]))
         if wiggle:
             gradient[wiggle.index] += by_wiggle
@@ -96,7 +96,11 @@ def _added(terms: Sequence[Term], at: Array) -> tuple[float, Array]:
 
 
 def _exact(likelihood: CmbLikelihood) -> Term:
-    return lambda dl: (float(likelihood.chi2(dl)), likelihood.gradient(dl))
+    def term(dl: Array) -> tuple[float, Array]:
+        value = float(likelihood.chi2(dl))  # It rises without limit first, so this is no hard edge.
+        return value if value < np.inf else np.nan, likelihood.gradient(dl)
+
+    return term
 
 
 def _fits(true: Sequence[float], approximate: Sequence[float] | Array) -> bool:
@@ -105,6 +109,8 @@ def _fits(true: Sequence[float], approximate: Sequence[float] | Array) -> bool:
 
 
 def _opaque_term(opaque: Opaque, dl: Array, changes: Array, skies: Sequence[Array]) -> Term:
+    if opaque.slope:
+        return opaque.with_slope
     bands = opaque.gaussian(dl, changes)
     if bands and _fits([opaque.chi2(one) for one in skies], [float(bands.chi2(s)) for s in skies]):
         return _exact(bands)

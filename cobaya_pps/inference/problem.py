@@ -76,7 +76,13 @@ class Prior(Protocol):
 
 @dataclass
 class Problem:
-    """Minimise chi2 + 2 strength F + the priors' chi2, which is -2 ln of the posterior."""
+    """Minimise chi2 + 2 strength F + the priors' chi2, which is -2 ln of the posterior.
+
+    Attributes
+    ----------
+    unheld
+        If `priors` hold a sampled strength still, the model's own.
+    """
 
     parameters: Parameters
     spectrum: Spectrum
@@ -86,6 +92,7 @@ class Problem:
     strength: float = 0.0
     priors: Sequence[Prior] = ()
     opaque: Sequence[Opaque] = ()
+    unheld: Sequence[Prior] = ()
 
     @classmethod
     def of_spectrum(
@@ -130,13 +137,16 @@ class Problem:
         y = self.parameters.split(x)[0][: self.penalty.size]
         return self.strength * float(self.penalty.roughness(y))
 
-    def penalty_slope(self, x: Array) -> Array:
-        """The gradient of `penalty_at`."""
+    def penalty_derivatives(self, x: Array) -> tuple[Array, Matrix]:
+        """The gradient of `penalty_at`, and its Hessian."""
         if self.penalty is None:
-            return np.zeros(len(x))
-        own, operator = slice(self.penalty.size), self.penalty.operator
+            return np.zeros(len(x)), sparse.csr_array((len(x), len(x)))
+        own = slice(self.penalty.size)
         y_by_x, y = self.parameters.split_jacobian(x)[0][own], self.parameters.split(x)[0][own]
-        return 2 * self.strength * (y_by_x.T @ (operator.T @ (operator @ y)))
+        weights = self.strength * y_by_x.T
+        return weights @ self.penalty.with_gradient(y)[
+            1
+        ], 2 * weights @ self.penalty.matrix @ y_by_x
 
     def noise(self, x: Array) -> float:
         """The change in `objective` near `x` that may be numerical noise."""
@@ -146,11 +156,8 @@ class Problem:
     def derivatives(self, x: Array) -> tuple[Array, Curvature]:
         """The gradient of `objective`, and the expectation of half its Hessian."""
         gradient, data = self.whitened_jacobian(x)
-        smoothing, of_priors = sparse.csr_array((len(x), len(x))), None
-        if self.penalty is not None:
-            y_by_x = self.parameters.split_jacobian(x)[0][: self.penalty.size]
-            gradient += 2 * self.penalty_slope(x)
-            smoothing = (2 * self.strength * y_by_x.T) @ self.penalty.matrix @ y_by_x
+        (slope, smoothing), of_priors = self.penalty_derivatives(x), None
+        gradient += 2 * slope
         if self.priors:
             slope, of_priors = self.prior_derivatives(x)
             gradient += slope

@@ -76,7 +76,7 @@ class Whitening:
         modes[order[outer], outer] = root * spread[outer, None]
         modes[order[inner], inner] = vectors * spread[inner, None]
         means[:, 0, 1:] = means[:, 1:, 0] = -across @ root / 2
-        offsets = problem.penalty_slope(best.x) @ modes[:, inner]
+        offsets = problem.penalty_derivatives(best.x)[0] @ modes[:, inner]
         free = slice(max(len(shares) - (problem.penalty.rank if problem.penalty else 0), 0))
         shares[free] = offsets[free] = 0
         walls, start = Walls(parameters.lower, parameters.upper, guards), np.ones(len(order))

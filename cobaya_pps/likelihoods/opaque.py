@@ -32,6 +32,8 @@ class Opaque:
         For each nuisance parameter, its place in the last row of ``dl``, and a modest change in it.
     noise
         The change in `function` that may be numerical.
+    slope
+        The derivatives of `function` by its two arguments, if they are known.
     """
 
     name: str
@@ -40,9 +42,17 @@ class Opaque:
     slots: Sequence[int] = ()
     scales: Sequence[float] = ()
     noise: float = 3e-3
+    slope: Callable[[Array, Array], tuple[Array, Array]] | None = None
 
     def chi2(self, dl: Array) -> float:
         return self.function(dl, dl[-1, list(self.slots)])
+
+    def with_slope(self, dl: Array) -> tuple[float, Array]:
+        """`chi2` and its gradient, from `slope`."""
+        assert self.slope
+        gradient, by_nuisance = self.slope(dl, dl[-1, list(self.slots)])
+        gradient[-1, list(self.slots)] += by_nuisance
+        return self.chi2(dl), gradient
 
     def gaussian(self, dl: Array, changes: Array) -> Bands | None:
         """The quadratic that matches it about `dl`, within the span of the batch `changes`.

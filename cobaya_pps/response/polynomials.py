@@ -29,6 +29,8 @@ class Polynomials:
         count = len(domain.low)
         natural = np.diff(coordinates.limits)[:, 0]
         share = np.where(np.isfinite(natural), (domain.high - domain.low) / natural, 0.75)
+        # Reionisation makes all of the polarisation at low l, where others only adjust it.
+        share[np.isin(coordinates.names, ("tau", "zrei"))] *= 2
         # At a fixed H0 the peaks move with the densities, which takes a higher degree.
         stiffness = 1 if set(ANGLES) & set(coordinates.names) else 1.5
         terms = _leading_terms(np.clip(stiffness * _DECAY * share, 0.02, 0.5))

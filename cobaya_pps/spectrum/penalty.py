@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dtbtrs
 
-from cobaya_pps.arrays import Array, Matrix, apply, dense
+from cobaya_pps.arrays import Array, Matrix, apply, dense, solve_bands
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,15 @@ class Penalty:
         derivative = self.operator.dot(y)
         return derivative.dot(derivative)
 
+    def with_gradient(self, y: Array) -> tuple[float, Array]:
+        """F for one spectrum, and its gradient."""
+        derivative = self.operator @ y
+        return derivative.dot(derivative), 2 * (self._transposed @ derivative)
+
+    @cached_property
+    def _transposed(self) -> Matrix:
+        return self.operator.T
+
     @cached_property
     def matrix(self) -> Matrix:
         """S = L'L, so that F = y'Sy. It is sparse if L is."""
@@ -81,21 +89,20 @@ class Penalty:
             return self.right_inverse @ columns
         padded = np.zeros((self.size, columns.shape[1]), order="F")
         padded[: len(columns)] = columns
-        return dtbtrs(self._bands, padded, overwrite_b=True)[0]
+        return solve_bands(self._bands, padded)
 
     def pull(self, rows: Array) -> Array:
         """``rows @ Z``, for the Z of `integrate`."""
         if not sparse.issparse(self.operator):
             return rows @ self.right_inverse
-        return dtbtrs(self._bands, rows.T, trans="T")[0][: self.rank].T
+        return solve_bands(self._bands, rows.T, "T")[: self.rank].T
 
     @cached_property
     def right_inverse(self) -> Array:
         """The Z of `integrate`, written out."""
         if not sparse.issparse(self.operator):
             return np.linalg.pinv(self.operator, rtol=0)
-        identity = np.eye(self.size, self.rank, order="F")
-        return dtbtrs(self._bands, identity, overwrite_b=True)[0]
+        return solve_bands(self._bands, np.eye(self.size, self.rank, order="F"))
 
     @property
     def _anchors(self) -> list[int]:
