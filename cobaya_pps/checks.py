@@ -2,15 +2,28 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection, Mapping
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
+
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eEdD][-+]?\d+", re.ASCII)
+
+
+def with_numbers(value: Any) -> Any:
+    """`value` with text such as ``1e-5`` as numbers, at any depth. PyYAML reads that as text."""
+    if isinstance(value, str) and _EXPONENT.fullmatch(value):
+        return float(value.lower().replace("d", "e"))
+    if isinstance(value, dict):
+        return {key: with_numbers(entry) for key, entry in value.items()}
+    return [with_numbers(entry) for entry in value] if isinstance(value, list) else value
 
 
 def number(
     name: str, value: Any, *, above: float | None = None, at_least: float | None = None
 ) -> float:
     """A finite real number."""
+    value = with_numbers(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
         raise ValueError(f"`{name}` must be a finite number, not {value!r}.")
     result = float(value)
@@ -27,7 +40,7 @@ def integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
     if not result.is_integer() or not low <= result <= high:
         limits = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
         raise ValueError(f"`{name}` must be a whole number {limits}, not {value!r}.")
-    return int(value)
+    return int(value) if isinstance(value, Integral) else int(result)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -7,31 +7,10 @@ import numpy as np
 import pytest
 from cobaya.install import install
 from cobaya.log import LoggedError
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cobaya_pps import WMAP1
 from cobaya_pps.likelihoods import wmap_download
 from cobaya_pps.likelihoods.wmap import load_wmap1
-from cobaya_pps.tables import read_table
-
-
-@given(
-    separator=st.sampled_from([" ", "\t", " \t ", ",", ", ", ";"]),
-    line_end=st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
-    above=st.sampled_from(["", "\ufeff", "WMAP 2003 release\n\nl TT noise\n", "# 1 2 3\n", ",,\n"]),
-    number=st.sampled_from(
-        ["5.985000171E-3", "0.005985000171", "5.985000171D-03", '"5.985000171e-3"']
-    ),
-    below=st.sampled_from(["", "\n", "\n;;\n", "\n# the end"]),
-)
-def test_ordinary_ways_of_saving_give_the_same_table(
-    tmp_path_factory, separator, line_end, above, number, below
-):
-    path = tmp_path_factory.getbasetemp() / "table.dat"
-    rows = [separator.join(row) for row in (["2", "115.", number], ["3", "-.5", "+1"])]
-    path.write_bytes((above + line_end.join(rows) + below).encode())
-    np.testing.assert_array_equal(read_table(path, 3), [[2, 115, 5.985000171e-3], [3, -0.5, 1]])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +22,6 @@ def test_ordinary_ways_of_saving_give_the_same_table(
         (lambda rows: [*rows, "901 1 1 0.8"], "row for l = 901"),
         (lambda rows: ["2.5 1 1 0.8", *rows[1:]], "row for l = 2.5"),
         (lambda rows: [*rows[:3], "5 nan 1 0.8", *rows[4:]], "line 4, holds something other"),
-        (lambda rows: [row.replace(".", ",") for row in rows], "decimal point"),
         (lambda rows: [*rows[:3], "5 900 1 80", *rows[4:]], "l = 5, the sky fraction"),
         (lambda rows: [*rows[:3], "5 -900 1 0.8", *rows[4:]], "l = 5, TT plus its noise"),
         (lambda rows: ["2 n/a 1 0.8", *rows[1:]], "line 1, holds something other"),

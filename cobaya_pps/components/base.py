@@ -9,6 +9,7 @@ from cobaya.log import LoggedError
 from cobaya.model import Model
 from cobaya.theory import Theory
 
+from cobaya_pps import checks
 from cobaya_pps.components import record
 
 Kind = TypeVar("Kind")
@@ -40,6 +41,8 @@ class Component(Theory):
     def initialize(self) -> None:
         skipped = {"params", *Likelihood.get_defaults(), *self._unrecorded}
         names = [name for name in self.get_defaults() if name not in skipped]
+        for name in set(names) - {"data", "windows", "covariance", "table"}:  # Those are files.
+            setattr(self, name, checks.with_numbers(getattr(self, name)))
         with logged(self):
             self._record = record.make_record({name: getattr(self, name) for name in names})
             for old in (

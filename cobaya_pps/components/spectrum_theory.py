@@ -52,7 +52,10 @@ class SpectrumTheory(Component):
     ) -> dict[str, Any]:
         given = input_options or {}
         defaults = {**defaults, **cls.implied(given)}
-        return {**defaults, "params": cls.generate_params({**defaults, **given})}
+        return {
+            **defaults,
+            "params": cls.generate_params(checks.with_numbers({**defaults, **given})),
+        }
 
     def set_up(self) -> None:
         generated = self.generate_params(vars(self))

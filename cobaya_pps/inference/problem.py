@@ -143,10 +143,8 @@ class Problem:
             return np.zeros(len(x)), sparse.csr_array((len(x), len(x)))
         own = slice(self.penalty.size)
         y_by_x, y = self.parameters.split_jacobian(x)[0][own], self.parameters.split(x)[0][own]
-        weights = self.strength * y_by_x.T
-        return weights @ self.penalty.with_gradient(y)[
-            1
-        ], 2 * weights @ self.penalty.matrix @ y_by_x
+        back = self.strength * y_by_x.T
+        return back @ self.penalty.with_gradient(y)[1], 2 * back @ self.penalty.matrix @ y_by_x
 
     def noise(self, x: Array) -> float:
         """The change in `objective` near `x` that may be numerical noise."""

@@ -6,12 +6,24 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 from scipy.io import FortranEOFError, FortranFile, FortranFormattingError
+from scipy.linalg.lapack import dpotrf
 
 from cobaya_pps.arrays import ALL_SPECTRA, EE, MAX_MULTIPOLE, TE, TT, Array, Matrix
+from cobaya_pps.likelihoods import units
 from cobaya_pps.likelihoods.bands import Bands, band_centres
 from cobaya_pps.tables import read_table
 
-COLUMNS = ("l", "lmin", "lmax", "D_l", "error", "error_low", "error_high", "skip")
+COLUMNS = {
+    "l": "(l|ell)(eff|mid|cent(er|re))?|multipole",
+    "lmin": "(l|ell)(min|lo|low)",
+    "lmax": "(l|ell)(max|hi|high)",
+    "D_l": "d(l|ell|b)(tt|te|ee|bb|pp)?|bandpowers?",
+    "error": "(err|errors?|sigma)(dl|dell)?|(dl|dell)(err|error)|ddl",
+    "error_low": "err(or)?(lo|low|minus)|-ddl",
+    "error_high": r"err(or)?(hi|high|plus)|\+ddl",
+    "skip": None,
+}
+"""The kinds of column, and the names that a header may give them."""
 BINS = ("points", "adjacent")
 MAX_BANDS, MAX_CORRELATED = 50_000, 4000
 
@@ -37,31 +49,48 @@ def read_bands(
     covariance: Path | None,
 ) -> Bands:
     """A table with these `columns` for each spectrum; see the ``BandPowers`` component."""
-    shapes, data, errors = {}, [], []
+    shapes, data, errors = {}, {}, {}
     for row, path in tables.items():
-        table = dict(zip(columns, read_table(path, len(columns)).T, strict=True))
-        data.append(table["D_l"])
-        if len(data[-1]) > MAX_BANDS:
-            raise ValueError(f"{path} has {len(data[-1])} bands; the limit is {MAX_BANDS}.")
+        values = read_table(path, [COLUMNS[name] for name in columns]).T
+        table = dict(zip(filter(COLUMNS.get, columns), values, strict=True))
+        data[row], count = table["D_l"], values.shape[1]
+        if count > MAX_BANDS:
+            raise ValueError(f"{path} has {count} bands; the limit is {MAX_BANDS}.")
         if row in windows:
-            shapes[row] = read_windows(windows[row], len(data[-1]))
+            shapes[row] = read_windows(windows[row], count)
         else:
             shapes[row] = _flat_windows(path, table, bins, ALL_SPECTRA[row])
         if covariance is None:
-            errors.append(_errors(path, table))
-    values = np.concatenate(data)
+            errors[row] = _errors(path, table)
+    values = np.concatenate(list(data.values()))
     if covariance is None:
-        return assemble(shapes, values, np.concatenate(errors) ** 2)
-    return assemble(shapes, values, read_covariance(covariance, len(values)))
+        matrix = np.concatenate(list(errors.values())) ** 2
+    else:
+        matrix, ends = (
+            read_covariance(covariance, len(values)),
+            np.cumsum([*map(len, data.values())]),
+        )
+        errors = dict(zip(data, np.split(np.sqrt(np.diag(matrix)), ends[:-1]), strict=True))
+    for row, path in tables.items():
+        units.check_units(path, row, shapes[row], data[row], errors[row])
+        units.check_errors(covariance or path, row, shapes[row], errors[row])
+    return assemble(shapes, values, matrix)
 
 
 def read_windows(path: Path, count: int) -> Matrix:
     """From a table of l, and then the weight of D_l in each of `count` bands."""
     table = read_table(path, 1 + count)
+    if (table[:, 0] % 1).any():
+        raise ValueError(f"{path} must have l in its first column, and then the bands in order.")
+    table = table[np.argsort(table[:, 0])]
+    if (repeated := table[1:, 0][np.diff(table[:, 0]) == 0]).size:
+        raise ValueError(f"{path} has l = {repeated[0]:g} more than once.")
+    weights = np.abs(table[:, 1:]) / (np.abs(table[:, 1:]).max(axis=0) + 1e-300)
+    within = np.minimum(weights[1:], weights[:-1]).max(axis=1) > 1e-3
+    if (before := table[:-1, 0][within & (np.diff(table[:, 0]) > 1)]).size:
+        raise ValueError(f"{path} has no row for l = {before[0] + 1:g}, which a window spans.")
     table = table[table[:, 1:].any(axis=1) & (table[:, 0] >= 2)]
     ell = _multipoles(path, table[:, 0])
-    if len(np.unique(ell)) < len(ell):
-        raise ValueError(f"{path} has l = {np.bincount(ell).argmax()} more than once.")
     if (empty := np.flatnonzero(table[:, 1:].sum(axis=0) <= 0)).size:
         raise ValueError(f"{path}: the window of band {empty[0] + 1} has no positive weight.")
     return sparse.csr_array(table[:, 1:].T) @ sparse.eye_array(ell.max() + 1, format="csr")[ell]
@@ -75,12 +104,20 @@ def read_covariance(path: Path, count: int) -> Array:
     if len(matrix) != count:
         raise ValueError(f"{path} has {len(matrix)} rows, and there are {count} bands.")
     scale = np.sqrt(np.abs(np.outer(np.diag(matrix), np.diag(matrix))))
-    if (np.abs(matrix - matrix.T) > 1e-4 * scale).any():
-        raise ValueError(f"{path} is not symmetric. Give the whole covariance matrix.")
-    try:
-        np.linalg.cholesky(matrix := (matrix + matrix.T) / 2)
-    except np.linalg.LinAlgError as error:
-        raise ValueError(f"{path} is not positive definite, so it is no covariance.") from error
+    if (wrong := np.argwhere(np.abs(matrix - matrix.T) > 1e-4 * scale) + 1).size:
+        raise ValueError(
+            f"{path} is not symmetric in row {wrong[0, 0]}, column {wrong[0, 1]}. Give the whole "
+            "covariance matrix."
+        )
+    if count > 1 and (np.diag(matrix) == 1).all():
+        raise ValueError(
+            f"{path} has 1 all along its diagonal. Give the covariance, not the correlations."
+        )
+    if failed := dpotrf(matrix := (matrix + matrix.T) / 2)[1]:
+        raise ValueError(
+            f"{path} is not positive definite from row {failed} on, so it is no covariance. If it "
+            "was rounded, write more digits."
+        )
     return matrix
 
 
@@ -134,18 +171,26 @@ def _flat_windows(path: Path, table: dict[str, Array], bins: str | None, name: s
         first, last = (_multipoles(path, table[end]) for end in ("lmin", "lmax"))
         if (wrong := np.flatnonzero(first > last)).size:
             raise ValueError(f"{path}: band {wrong[0] + 1} has its lmin above its lmax.")
+        pairs, counts = np.unique([first, last], axis=1, return_counts=True)
+        if counts.max() > 1:
+            low, high = pairs[:, counts.argmax()]
+            raise ValueError(f"{path} has the band from l = {low} to {high} more than once.")
         return between(first, last)
     if "l" not in table:
         raise ValueError(f"`columns` needs `l`, or `lmin` and `lmax`; or give `windows.{name}`.")
     ell = table["l"]
     if (wrong := np.flatnonzero(np.diff(ell) <= 0)).size:
         before, after = ell[wrong[0] : wrong[0] + 2]
+        if before == after:
+            raise ValueError(f"{path} has l = {after:g} more than once.")
         raise ValueError(f"{path}: l must ascend, but {before:g} is followed by {after:g}.")
-    if bins is None and ((np.diff(ell) != 1).any() or (ell % 1).any()):
+    expected = np.floor(ell[0]) + np.arange(len(ell))
+    if bins is None and (missing := expected[ell != expected]).size:
         raise ValueError(
-            f"{path} does not list every multipole, so say what a row measures: `bins: adjacent` "
-            "for the mean over a bin that reaches halfway to its neighbours, or `bins: points` for "
-            "D_l at that l. Better still, give `windows`, or the `columns` lmin and lmax."
+            f"{path} does not list every multipole: l = {missing[0]:g} is missing. Say what a row "
+            "measures: `bins: adjacent` for the mean over a bin that reaches halfway to its "
+            "neighbours, or `bins: points` for D_l at that l. Better still, give `windows`, or "
+            "the `columns` lmin and lmax."
         )
     if bins == "adjacent" and len(ell) > 1:
         edges = np.convolve(np.pad(ell, 1, "reflect", reflect_type="odd"), [0.5, 0.5], "valid")

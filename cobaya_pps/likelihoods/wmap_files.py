@@ -3,12 +3,15 @@
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
-from cobaya_pps.arrays import Array
+from cobaya_pps.arrays import TE, TT, Array
+from cobaya_pps.likelihoods import units
 from cobaya_pps.tables import read_table
 
 TT_LMAX = 900
 TE_FILE_LMAX = 512
+FILES = ("tt_diag.dat", "te_diag.dat", "tt_offdiag.dat", "te_offdiag.dat")
 MOCK_MARK = "SIMULATED data"
 
 
@@ -26,6 +29,7 @@ def read_tt(folder: Path) -> Array:
     _require(path, noise >= 0, "the noise is negative")
     _require(path, (sky_fraction > 0) & (sky_fraction <= 1), "the sky fraction is not in (0, 1]")
     _require(path, data + noise > 0, "TT plus its noise is not positive")
+    _check_units(path, TT, data, data + noise)
     return columns
 
 
@@ -34,6 +38,8 @@ def read_te(folder: Path) -> Array:
     path = folder / "te_diag.dat"
     columns = _by_multipole(path, 4, TE_FILE_LMAX)[[0, 2, 3]]
     _require(path, columns[1:, 2:].min(axis=0) >= 0, "the noise is negative")
+    data, of_tt, of_ee = columns[:, 2:]
+    _check_units(path, TE, data, np.sqrt(of_tt * of_ee))
     return columns
 
 
@@ -85,6 +91,11 @@ def _check_rows(path: Path, labels: Array, expected: Array) -> tuple[Array, ...]
             f"{name(missing[0])}. The file is cut short or damaged."
         )
     return index
+
+
+def _check_units(path: Path, row: int, data: Array, level: Array) -> None:
+    windows = sparse.eye_array(len(data), len(data) + 2, k=2, format="csr")
+    units.check_units(path, row, windows, data, level / np.sqrt(2 + np.arange(len(data))))
 
 
 def _require(path: Path, holds: Array, problem: str) -> None:

@@ -115,7 +115,9 @@ def read_tabulated(where: str, option: Any, k_pivot: float) -> Custom:
     path = Path(str(block["file"])).expanduser()
     if not path.is_file():
         raise ValueError(f"`{where}` names the file {path}, which does not exist.")
-    k, values = np.unique(read_table(path, 2), axis=0).T
+    k, values = np.unique(
+        read_table(path, ["k|wavenumber", "p|pk|pr|ps|power|ratio|factor"]), axis=0
+    ).T
     if len(k) < 2:
         raise ValueError(f"{path} needs at least two rows.")
     if k[0] <= 0:
