@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import cobaya
@@ -6,13 +7,15 @@ import numpy as np
 import pytest
 from getdist import loadMCSamples
 from helpers import SKY, small_input, toy_spectra
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.mathtext import MathTextParser
 
 from cobaya_pps import load_chain, make_report
 from cobaya_pps.likelihoods.base import Measurement
-from cobaya_pps.report import parameters
 from cobaya_pps.report.mixing import cusum
 from cobaya_pps.report.power import plot_power
-from cobaya_pps.report.reconstruction import reconstruct
+from cobaya_pps.report.reconstruction import LEVELS, reconstruct
 from cobaya_pps.report.spectra import bin_spectrum
 from cobaya_pps.report.text import for_latex, math_label
 
@@ -76,11 +79,11 @@ def test_every_figure_and_table_is_written_once(report, spline):
 
 def test_a_power_law_gives_its_index_everywhere(report, power_law):
     result, chain = report.chains[1].reconstruction, load_chain(power_law)
-    row = next(row for row in parameters.estimates(chain) if row.name == "pps_n_s")
+    share = chain.weights / chain.weights.sum()
     for band in (result.index, result.slope):
-        np.testing.assert_allclose(
-            band.T, np.tile(row.quantiles, (len(result.k), 1)), atol=0.05 * row.sd
-        )
+        assert np.ptp(band, axis=1).max() < 1e-6
+        below = (chain["pps_n_s"] < band[:, :1]) @ share
+        np.testing.assert_allclose(below, LEVELS, atol=2 * share.max())  # To the nearest sample.
     np.testing.assert_allclose(result.truth[0], 21e-10 * (result.k / 0.05) ** -0.035)
     assert np.all((result.power[1] < result.truth[0]) & (result.truth[0] < result.power[3]))
 
@@ -114,12 +117,34 @@ def test_bins_that_only_their_bounds_constrain_are_prior_dominated(tmp_path):
 def test_names_stay_text(report):
     latex = next(path for path in report.files if path.suffix == ".tex").read_text()
     assert r"\_a\$b\$ 5\% (simulated data)" in latex
-    assert r"$\mathrm{pps\_4}$\,$^\dagger$" in latex
+    assert r"$\mathrm{{\backslash}nonsense\{}$\,$^\dagger$" in latex
     assert r"\times10^{-9}" in latex
     assert for_latex(r"\input{x}") == r"\textbackslash{}input\{x\}"
-    assert math_label("x", r"a$\input{y}$") == r"\mathrm{x}"
     figure = plot_power([one.reconstruction for one in report.chains])
     assert r" _a\$b\$ 5%" in [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("latex", "label"),
+    [
+        (r"\Omega_\mathrm{b} h^2", r"\Omega_\mathrm{b} h^2"),
+        ("$x_1$", "x_1"),
+        ("f_{50%}", r"f_{50\%}"),
+        (r"5\% of $", r"5\% of \$"),
+        ("my_own_name", r"\mathrm{my\_own\_name}"),
+        (r"a$\input{y}$", r"\mathrm{a\${\backslash}input\{y\}\$}"),
+        (None, r"\mathrm{x\_1}"),
+    ],
+)
+def test_a_label_is_mathematics_only_if_it_is_sound(latex, label):
+    assert math_label("x_1", latex) == label
+
+
+@given(st.text("a1 _$%&#{}^~\\", max_size=8))
+def test_any_label_can_be_drawn_and_ends_no_cell_of_a_table(text):
+    label = math_label("x", text)
+    assert MathTextParser("path").parse(f"${label}$").width >= 0
+    assert not re.search(r"(?<!\\)[$%&#]|\\\\", label)
 
 
 def test_binning_keeps_the_information():
