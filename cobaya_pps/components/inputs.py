@@ -12,6 +12,7 @@ from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks
 from cobaya_pps.components.fast_cl import FastCl
+from cobaya_pps.response.boltzmann import as_installed
 
 Info: TypeAlias = dict[str, Any]
 Source: TypeAlias = Mapping[str, Any] | str | os.PathLike[str]
@@ -69,7 +70,8 @@ def with_stock_camb(
     for name, options in blocks({"theory": theories}, "theory", CAMB).items():
         settings = dict(options.get("extra_args") or {})
         settings.pop("Accuracy.lSampleBoost", None)
-        theories[name] = {**options, "extra_args": {**settings, **(overrides or {})}}
+        settings = as_installed({**settings, **(overrides or {})})
+        theories[name] = {**options, "extra_args": settings}
     return {**info, "theory": theories}
 
 

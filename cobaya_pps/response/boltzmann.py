@@ -28,6 +28,7 @@ _FOR_RATIOS = {
     "LensingBoost": 0.2,
     "AccurateReionization": False,
 }
+_MARGINS = ("lens_margin", "lens_output_margin")  # In CAMB 1 and in CAMB 2.
 _sources: dict[str, Any] = {}
 _PROPERTIES = ("h", "omegab", "omegac", "omegam", "omeganu", "N_eff")
 
@@ -54,11 +55,17 @@ def _rejections() -> Iterator[None]:
         raise CosmologyError(f"CAMB: {error}") from error
 
 
+def as_installed(args: Mapping[str, Any]) -> dict[str, Any]:
+    """`args` under the names of the installed CAMB, whichever release they were written for."""
+    margin = _MARGINS[hasattr(camb.CAMBparams, _MARGINS[1])]
+    return {margin if name in _MARGINS else name: value for name, value in args.items()}
+
+
 def make_params(args: Mapping[str, Any]) -> Any:
     """``CAMBparams`` for the keyword arguments of ``camb.set_params``."""
     try:
         with _rejections():
-            params = camb.set_params(**args)
+            params = camb.set_params(**as_installed(args))
     except (AttributeError, TypeError) as error:
         raise ValueError(f"CAMB cannot take the arguments {dict(args)}: {error}") from error
     params.Want_cl_2D_array = False
