@@ -1,6 +1,9 @@
 """Independent jobs on every core, or on every rank of an MPI run, with a progress bar."""
 
 import os
+import signal
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -36,7 +39,8 @@ def blas_threads(n_params: int) -> threadpool_limits:
 def run_all(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> list[Result]:
     """Return ``job(x)`` for each of `inputs`, in order, from single-threaded worker processes."""
     workers = max(1, min(count_workers(), len(inputs)))
-    with parallel_config(backend="loky", inner_max_num_threads=1, idle_worker_timeout=20):
+    options = {"idle_worker_timeout": 20, "initializer": _follow, "initargs": (os.getpid(),)}
+    with parallel_config(backend="loky", inner_max_num_threads=1, **options):
         results = _spread(Parallel(workers, return_as="generator"), job, inputs)
         return list(tqdm(results, desc=title, total=len(inputs), mininterval=1.0))
 
@@ -63,4 +67,18 @@ def _spread(
 
 @cache
 def _own_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(max_workers=1, timeout=600)
+    return ProcessPoolExecutor(
+        max_workers=1, timeout=600, initializer=_follow, initargs=(os.getpid(),)
+    )
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the `parent`, which ends its workers; and end if that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import matplotlib
@@ -8,8 +9,10 @@ import pytest
 from cobaya.tools import resolve_packages_path
 from helpers import write_wmap_files
 from hypothesis import settings
+from toy import train_toy
 
 from cobaya_pps.components import true_sky
+from cobaya_pps.response import runs
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -93,3 +96,10 @@ def real_act():
 def root(finished, tmp_path):
     """A copy of the chain that the test's own module gives as `finished`."""
     return shutil.copytree(finished.parent, tmp_path / "copy") / "run"
+
+
+@pytest.fixture
+def train(monkeypatch, tmp_path):
+    """`train_toy` in this process, with `tmp_path` as its cache."""
+    monkeypatch.setattr(runs, "run_all", lambda job, inputs, title: [job(x) for x in inputs])
+    return partial(train_toy, cache=tmp_path)

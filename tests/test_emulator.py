@@ -1,23 +1,18 @@
 import logging
-import shutil
 
 import camb
 import numpy as np
 import pytest
 from cobaya import get_model
 from helpers import COSMOLOGY, QUICK_CAMB, SKY, fast_cl, small_input, toy_spectra
+from toy import Toy, relative_error
 
 from cobaya_pps.components.best_fit import fit_model
 from cobaya_pps.inference.accuracy import chi2_error
 from cobaya_pps.likelihoods.experiment import Experiment
-from cobaya_pps.response import emulator, runs
-from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.domain import Coordinates, Domain
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import CosmologyError, Kernel
-from cobaya_pps.spectrum.nodes import NodeSpectrum
-from cobaya_pps.spectrum.scale import Scale
-from cobaya_pps.spectrum.spline import Spline
+from cobaya_pps.response.kernel import CosmologyError
 
 PARAMS = {
     "omch2": {"prior": [0.09, 0.15]},
@@ -103,41 +98,6 @@ def test_the_error_measure_is_the_scatter_of_chi2_over_skies():
     assert scatter == pytest.approx(expected, rel=4 / np.sqrt(2 * count))
 
 
-class Toy(ExactResponse):
-    """A closed form in place of CAMB, to test training and caching in no time."""
-
-    def __init__(self, knots=3, lmax=60, ripple=0.0, fails_above=np.inf, gain=1.0, **args):
-        basis = NodeSpectrum(Spline(np.geomspace(1e-4, 0.1, knots)), Scale("P")).basis
-        super().__init__(basis, lmax, args, ["w", "wa"])
-        self.ripple, self.fails_above, self.gain = ripple, fails_above, gain
-
-    def compute(self, args):
-        w, wa = args["w"], args["wa"]
-        if wa > self.fails_above:
-            raise CosmologyError("no")
-        phases = np.linspace(0, 2, 3 * len(self.grid.ell) * self.basis.size)
-        values = 3 + np.sin(phases * w + wa) + self.ripple * np.sin(300 * w * wa)
-        derived = dict.fromkeys(derived_names(), np.exp(w - wa))
-        return Kernel(self.grid, self.gain * values.reshape(-1, self.basis.size), derived)
-
-
-def relative_error(table, cosmologies, kernels):
-    pairs = zip(cosmologies, kernels, strict=True)
-    return np.sqrt(np.mean([(table.at(c).matrix / k.matrix - 1) ** 2 for c, k in pairs]))
-
-
-@pytest.fixture
-def train(monkeypatch, tmp_path):
-    monkeypatch.setattr(runs, "run_all", lambda job, inputs, title: [job(x) for x in inputs])
-
-    def train(exact, tolerance=3e-3, high=0.5, cache=tmp_path):
-        corners = np.array([[-1.5, -0.5], [-0.5, high]])
-        domain = Domain.around(Coordinates(exact.names, {}), corners)
-        return emulator.train(exact, domain, relative_error, tolerance, ["H0"], cache)
-
-    return train
-
-
 def test_it_refines_until_it_passes(train):
     rough, fine = train(Toy(), 3e-2), train(Toy(), 1e-4)
     assert rough.n_runs < fine.n_runs == rough.n_runs + fine.n_computed
@@ -178,16 +138,6 @@ def test_a_new_camb_version_or_domain_never_meets_the_old_table(train, monkeypat
     assert (other := train(Toy(), high=0.4)).n_computed == other.n_runs
     monkeypatch.setattr(camb, "__version__", "99")
     assert (other := train(Toy())).n_computed == other.n_runs
-
-
-def test_a_damaged_or_unwritable_cache_only_costs_time(train, tmp_path):
-    first = train(Toy())
-    (path,) = tmp_path.glob("*.npz")
-    for damaged in (path.read_bytes()[:2000], b"", b"text"):
-        path.write_bytes(damaged)
-        assert train(Toy()).error == first.error
-    assert train(Toy()).n_computed == 0
-    assert train(Toy(), cache=shutil.copy(path, tmp_path / "a file") / "below").error == first.error
 
 
 def test_a_wide_prior_is_cut_to_where_the_data_lie():

@@ -24,7 +24,6 @@ from cobaya_pps.inference.problem import Problem
 from cobaya_pps.inference.search import find_peak
 from cobaya_pps.parallel import blas_threads
 
-_OUTPUTS = ("fit.json", "fit.covmat")
 # Settings of stock camb that concern its own handling of P(k), and not the transfer functions.
 _NOT_FOR_KERNEL = (
     "initial_power_model",
@@ -107,14 +106,13 @@ def fit(
         If the model cannot be fitted, or the fit does not converge.
     """
     info = inputs.load(source)
-    paths = [] if output is None else [files.output_path(output, name) for name in _OUTPUTS]
-    files.refuse_overwrite(paths, force)
-    with inputs.build_model(info, packages_path) as model:
+    paths = files.output_paths(output, "fit.json", "fit.covmat")
+    with files.writing(paths, force), inputs.build_model(info, packages_path) as model:
         result = fit_model(model)
-    if paths:
-        files.write_json(paths[0], result.summary())
-        with files.replacing(paths[1]) as scratch:
-            np.savetxt(scratch, result.covariance, header=" ".join(result.sampled))
+        if paths:
+            files.write_json(paths[0], result.summary())
+            with files.replacing(paths[1]) as scratch:
+                np.savetxt(scratch, result.covariance, header=" ".join(result.sampled))
     return result
 
 

@@ -1,11 +1,17 @@
 """A finished or running Cobaya chain, read from disk."""
 
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cobaya import mpi
+from cobaya.collection import SampleCollection
 from cobaya.input import load_input_file
 from cobaya.model import DummyModel
 from cobaya.output import OutputReadOnly
@@ -105,14 +111,42 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
     info = output.get_updated_info()
     if burn_in is None:
         burn_in = 0.0 if _is_burnt_in(root, info) else BURN_IN
-    if checks.number("burn_in", burn_in, at_least=0) >= 1:
+    if (burn_in := checks.number("burn_in", burn_in, at_least=0)) >= 1:
         raise ValueError(f"`burn_in` is a fraction below 1, not {burn_in:g}.")
     model = DummyModel(info["params"], info["likelihood"], info.get("prior"))
-    collections = [part for part in output.load_collections(model, skip=burn_in or 0) if len(part)]
+    collections = [part for part in _collections(output, model, burn_in or 0) if len(part)]
     if (rows := sum(map(len, collections))) < _LEAST_ROWS:
         raise ValueError(f"{root} has only {rows} samples after its burn-in. Let it run longer.")
     collections[0].reset_temperature(with_batch=collections[1:])
     return Chain(root, info, collections)
+
+
+def prepare_to_resume(output: Any) -> None:
+    """Leave only whole rows in this rank's chain, if the run is being resumed."""
+    if output.is_resuming():
+        _drop_unfinished_row(Path(output.prepare_collection(name=str(1 + mpi.rank()))[0]))
+
+
+def _collections(output: Any, model: Any, skip: float) -> Iterator[Any]:
+    """From copies, since a sampler may still be writing, and Cobaya truncates a cut file."""
+    paths = output.find_collections()
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, path in enumerate(paths, start=1):
+            if _drop_unfinished_row(
+                Path(copy := shutil.copyfile(path, f"{scratch}/{Path(path).name}"))
+            ):
+                options = {"load": True, "onload_skip": skip, "is_batch": len(paths) > 1}
+                yield SampleCollection(model, output, name=str(number), file_name=copy, **options)
+
+
+def _drop_unfinished_row(path: Path) -> bool:
+    """Say whether any sample is left. Cobaya would read a line that a kill cut short as one."""
+    content = path.read_bytes() if path.is_file() else b""
+    if content.count(b"\n") < 2:  # Cobaya writes the header anew.
+        path.unlink(missing_ok=True)
+        return False
+    os.truncate(path, content.rindex(b"\n") + 1)
+    return True
 
 
 def _is_burnt_in(root: str, info: dict[str, Any]) -> bool:

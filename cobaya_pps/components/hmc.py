@@ -16,7 +16,7 @@ from cobaya.yaml import yaml_dump
 from cobaya_pps import __version__, checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components.base import logged
-from cobaya_pps.components.chain import is_statistic
+from cobaya_pps.components.chain import is_statistic, prepare_to_resume
 from cobaya_pps.components.progress import Progress, assess
 from cobaya_pps.components.trajectories import Landscape
 from cobaya_pps.inference.nuts import Nuts, Tally
@@ -55,12 +55,12 @@ class HMC(Sampler):
         self.converged = False
         self.progress: list[Progress] = []
         with logged(self):
-            checks.number("min_ess", self.min_ess, above=0)
-            checks.number("max_rhat", self.max_rhat, above=1)
-            checks.number("output_every", self.output_every, at_least=0)
-            checks.integer("max_warm_up", self.max_warm_up, 100, 10**6)
+            self.min_ess = checks.number("min_ess", self.min_ess, above=0)
+            self.max_rhat = checks.number("max_rhat", self.max_rhat, above=1)
+            self.output_every = checks.number("output_every", self.output_every, at_least=0)
+            self.max_warm_up = checks.integer("max_warm_up", self.max_warm_up, 100, 10**6)
             if self.max_samples != math.inf:
-                checks.integer("max_samples", self.max_samples, 20, 10**9)
+                self.max_samples = checks.integer("max_samples", self.max_samples, 20, 10**9)
             if (before := getattr(self, "mpi_size", mpi.size())) != mpi.size():
                 raise ValueError(
                     f"The run had {before} parallel chains, and now has {mpi.size()}. Resume it "
@@ -68,8 +68,7 @@ class HMC(Sampler):
                 )
             self._landscape = Landscape(self.model)
         name, resuming = str(1 + mpi.rank()), self.output.is_resuming()
-        if resuming:
-            _drop_unfinished_row(Path(self.output.prepare_collection(name=name)[0]))
+        prepare_to_resume(self.output)
         self.collection = SampleCollection(
             self.model, self.output, 1000, name, resuming=resuming, sample_type="mcmc"
         )
@@ -156,14 +155,3 @@ class HMC(Sampler):
             self.mpi_info("Converged after %d samples.", last.samples)
         else:
             self.mpi_warning("Stopped at `max_samples` before it converged. Raise it, and resume.")
-
-
-def _drop_unfinished_row(path: Path) -> None:
-    """A kill can cut the last line short, and Cobaya would read what is left as a sample."""
-    if path.is_file():
-        content = path.read_bytes()
-        if content.count(b"\n") < 2:  # Not one sample, and Cobaya writes the header anew.
-            path.unlink()
-        else:
-            with path.open("r+b") as file:
-                file.truncate(content.rindex(b"\n") + 1)

@@ -11,7 +11,7 @@ from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 from cobaya_pps import checks
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.best_fit import FitResult, NotConverged, fit_model
-from cobaya_pps.components.chain import BURN_IN
+from cobaya_pps.components.chain import BURN_IN, prepare_to_resume
 from cobaya_pps.components.funnel import Funnel
 from cobaya_pps.components.smoothness import WIGGLE
 from cobaya_pps.inference.chains import effective_samples
@@ -37,7 +37,7 @@ class MCMC(CobayaMCMC):
 
     def initialize(self) -> None:
         with logged(self):
-            checks.number("min_ess", self.min_ess, above=0)
+            self.min_ess = checks.number("min_ess", self.min_ess, above=0)
             checks.choice("start", self.start, ("fit", "ref"))
         if self.start == "fit" and not self.output.is_resuming():
             try:
@@ -49,6 +49,7 @@ class MCMC(CobayaMCMC):
                 self.mpi_warning("Starting from %s, without a best fit. %s", where, error)
                 # The record must show that this chain has a burn-in to drop.
                 self.start = self._updated_info["start"] = "ref"
+        prepare_to_resume(self.output)
         super().initialize()
         self._funnel = Funnel.of(self.model)
         if WIGGLE in self.model.prior.params and (self.drag or not self._funnel):

@@ -1,7 +1,6 @@
 """A stored chain at another strength."""
 
 import copy
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -81,7 +80,6 @@ def reweight(
         raise ValueError("`output` is the chain itself. Give another prefix.")
     pattern = OutputReadOnly(prefix=prefix).collection_regexp()
     earlier = [path for path in described.parent.glob("*") if pattern.fullmatch(path.name)]
-    files.refuse_overwrite([described, *earlier], force)
 
     change, first = strength - old, 0
     weights = chain.weights * factors(chain[ROUGHNESS], change)
@@ -95,13 +93,11 @@ def reweight(
             table[column] += 2 * change * table[ROUGHNESS]
         kept = table[table[OutPar.weight] > 1e-30].to_numpy(float)
         texts[files.output_path(prefix, f"{number}.txt")] = kept, " ".join(table.columns)
-    with ExitStack() as stack:  # No earlier file is replaced until all the new ones are written.
+    with files.writing([described, *sorted({*texts, *earlier})], force):
         for path, (rows, header) in texts.items():
-            np.savetxt(stack.enter_context(files.replacing(path)), rows, "%.12g", header=header)
-        text = yaml_dump(_describe(chain, name, strength, prefix))
-        stack.enter_context(files.replacing(described)).write_text(text, encoding="utf-8")
-    for path in set(earlier) - set(texts):
-        path.unlink()
+            with files.replacing(path) as scratch:
+                np.savetxt(scratch, rows, "%.12g", header=header)
+        files.write_text(described, yaml_dump(_describe(chain, name, strength, prefix)))
     after = min(load_chain(prefix, 0).effective_samples().values())
     return Reweighted(prefix, strength, old, after, before, (low, high))
 

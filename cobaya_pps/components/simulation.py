@@ -15,7 +15,7 @@ from cobaya_pps.components.simulated import Simulated
 from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.mocks import BATCH, Mocks
 from cobaya_pps.likelihoods.experiment import Experiment
-from cobaya_pps.likelihoods.wmap_files import TT_LMAX
+from cobaya_pps.likelihoods.wmap_files import FILES, TT_LMAX
 from cobaya_pps.likelihoods.wmap_survey import Survey
 from cobaya_pps.spectrum.base import Spectrum
 
@@ -76,22 +76,37 @@ def simulate(
         raise ValueError("Say where to write the skies, with --output or `output` in the input.")
     root, described = (files.output_path(output, name) for name in ("simulate", "simulate.json"))
     folders = [root / str(i + 1) for i in range(count)]
-    files.refuse_overwrite([described, root], force)
+    earlier = [folder for folder in root.glob("*") if folder.name.isdigit() and folder.is_dir()]
+    skies = [folder / name for folder in sorted({*folders, *earlier}) for name in FILES]
+    with files.writing([described, *skies], force):
+        result = _draw(info, block, folders, seed, packages_path)
+        files.write_json(described, result.summary())
+    for folder in earlier:
+        if not any(folder.iterdir()):
+            folder.rmdir()
+    return result
+
+
+def _draw(
+    info: inputs.Info,
+    block: dict[str, Any],
+    folders: list[Path],
+    seed: int,
+    packages_path: str | None,
+) -> Simulation:
     pinned = pin(info, block["cosmology"], packages_path)
     survey = _survey(pinned)
     spectrum, params, dl = _truth(pinned, block["spectrum"])
 
     # Whole batches, so that a sky depends on its number and the seed but not on the count.
-    mocks, remaining = Mocks(-(-count // BATCH) * BATCH, (seed, _STREAM)), iter(folders)
+    mocks, remaining = Mocks(-(-len(folders) // BATCH) * BATCH, (seed, _STREAM)), iter(folders)
     for skies in mocks.run(lambda skies, _: skies, survey.likelihood(), dl, "Writing skies"):
         for i, folder in zip(range(BATCH), remaining, strict=False):
             like = None if folder == folders[0] else folders[0]
             survey.write(folder, skies.select(i).measurements(dl), like)
     k = np.geomspace(1e-5, 0.3, 1000)
     cosmology, notes = pinned.cosmology_at(pinned.x), pinned.notes(held=True)
-    result = Simulation(folders, k, spectrum.power(params, k), dl, cosmology, seed, notes)
-    files.write_json(described, result.summary())
-    return result
+    return Simulation(folders, k, spectrum.power(params, k), dl, cosmology, seed, notes)
 
 
 def _survey(pinned: Pinned) -> Survey:

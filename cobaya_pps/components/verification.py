@@ -15,7 +15,7 @@ from cobaya_pps import checks, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
-from cobaya_pps.components.chain import load_chain
+from cobaya_pps.components.chain import Chain, load_chain
 from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
 from cobaya_pps.components.spectrum_theory import spectrum_theory
@@ -23,6 +23,7 @@ from cobaya_pps.inference.chains import systematic_picks
 from cobaya_pps.parallel import run_all
 from cobaya_pps.response import sampling
 
+MAX_SAMPLES = 100_000
 _EVERY_L_UP_TO = 1500
 
 _models: dict[str, Model] = {}
@@ -92,11 +93,20 @@ def verify(
     output
         If given, write ``OUTPUT.verify.json``; `force` overwrites it.
     """
-    checks.integer("samples", samples, 2, 100_000)
-    paths = [] if output is None else [files.output_path(output, "verify.json")]
-    files.refuse_overwrite(paths, force)
-    chain = load_chain(root, burn_in)
-    info = reference_input(chain.info, checks.mapping("extra_args", extra_args), packages_path)
+    samples = checks.integer("samples", samples, 2, MAX_SAMPLES)
+    extra_args, chain = checks.mapping("extra_args", extra_args), load_chain(root, burn_in)
+    paths = files.output_paths(output, "verify.json")
+    with files.writing(paths, force):
+        result = _recompute(chain, samples, extra_args, packages_path)
+        for path in paths:
+            files.write_json(path, result.summary())
+    return result
+
+
+def _recompute(
+    chain: Chain, samples: int, extra_args: Mapping[str, Any], packages_path: str | None
+) -> Verification:
+    info = reference_input(chain.info, extra_args, packages_path)
     rows = np.unique(systematic_picks(chain.weights, samples))
     points = [dict(zip(chain.sampled, x, strict=True)) for x in chain[chain.sampled][rows]]
     token = uuid.uuid4().hex
@@ -118,15 +128,12 @@ def verify(
             width = chain[name].std()
             exact = np.array([point["derived"][name] for point in found])
             derived_error[name] = float(np.abs(chain[name][rows] - exact).max() / width)
-    result = Verification(
+    return Verification(
         chain["chi2"][rows] + 2 * np.array([sum(point["loglikes"].values()) for point in found]),
         int((~accepted).sum()),
         derived_error,
         has_mock_data(model),
     )
-    for path in paths:
-        files.write_json(path, result.summary())
-    return result
 
 
 def reference_input(

@@ -1,7 +1,7 @@
 """The result file: a NumPy archive of arrays, and one JSON text that says what each of them is."""
 
 import json
-import zipfile
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cobaya_pps import files
+from cobaya_pps import archives, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference import results
 from cobaya_pps.inference.results import Deconvolution
@@ -25,8 +25,7 @@ def save_deconvolution(result: Deconvolution, path: Path) -> None:
     arrays: dict[str, Any] = {}
     tree = _encode(result, "", arrays)
     header = json.dumps({"format": FORMAT, "version": FORMAT_VERSION, "result": tree})
-    with files.replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, header=np.array(header.encode()), **arrays)
+    archives.write(path, {"header": np.array(header.encode()), **arrays})
 
 
 def load_deconvolution(path: str | Path) -> Deconvolution:
@@ -37,11 +36,11 @@ def load_deconvolution(path: str | Path) -> Deconvolution:
     if not Path(path).is_file() and not str(path).endswith(".npz"):
         path = files.output_path(path, "deconvolve.npz")
     try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            header = json.loads(archive["header"].item())
+        with archives.reading(Path(path)) as read:
+            header = json.loads(read("header").item())
             if header["format"] == FORMAT and header["version"] == FORMAT_VERSION:
-                return _decode(header["result"], archive)
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+                return _decode(header["result"], read)
+    except archives.Damaged as error:
         raise ValueError(f"{path} is damaged, or is not a deconvolution: {error}") from error
     raise ValueError(
         f"{path} is a {header['format']} of format {header['version']}, and this release reads "
@@ -68,16 +67,16 @@ def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:
     return {"mapping": value} if isinstance(value, dict) else value
 
 
-def _decode(node: Any, archive: Any) -> Any:
+def _decode(node: Any, read: Callable[[str], Array]) -> Any:
     if isinstance(node, list):
-        return [_decode(entry, archive) for entry in node]
+        return [_decode(entry, read) for entry in node]
     if not isinstance(node, dict):
         return node
     if "csr" in node:
-        matrix = sparse.csr_array(tuple(_decode(node["csr"], archive)), shape=node["shape"])
+        matrix = sparse.csr_array(tuple(_decode(node["csr"], read)), shape=node["shape"])
         matrix.check_format()
         return matrix
     if "class" in node:
-        own = {name: _decode(value, archive) for name, value in node["fields"].items()}
+        own = {name: _decode(value, read) for name, value in node["fields"].items()}
         return _CLASSES[node["class"]](**own)
-    return archive[node["array"]] if "array" in node else node["mapping"]
+    return read(node["array"]) if "array" in node else node["mapping"]

@@ -17,7 +17,6 @@ from cobaya_pps.likelihoods.wmap_te import WmapTE
 from cobaya_pps.likelihoods.wmap_tt import WmapTT
 
 _TT_ELL, _TE_ELL = np.arange(2, TT_LMAX + 1), np.arange(2, TE_FILE_LMAX + 1)
-_COUPLINGS = ("tt_offdiag.dat", "te_offdiag.dat")
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,10 @@ class Survey:
             columns = [_TE_ELL, sky[1].data, tt[: len(_TE_ELL)], *self.te_noise]
             _write(folder / "te_diag.dat", "l TE TT TT_noise EE_noise", columns)
             couplings.append((_TE_ELL, 1, self.te_coupling))
-        for name, (ell, count, matrices) in zip(_COUPLINGS, couplings, strict=False):
+        for name, (ell, count, matrices) in zip(wmap_files.FILES[2:], couplings, strict=False):
             if like is not None:
                 with files.replacing(folder / name) as scratch:
-                    os.link(like / name, scratch)
+                    os.link(files.newest(like / name), scratch)
                 continue
             first, second = np.triu_indices(len(ell), 1)
             values = (

@@ -113,7 +113,16 @@ def make_report(
         raise ValueError(f"A report takes 1 to {len(COLOURS)} chains, not {len(roots)}.")
     chains = [load_chain(root, burn_in) for root in roots]
     path = partial(_path, chains[0].root if output is None else output)
-    files.refuse_overwrite([path("json")], force)
+    with files.writing([path(name) for name in _all_names()], force):
+        return _write(chains, path, params, packages_path)
+
+
+def _write(
+    chains: list[Chain],
+    path: Callable[[str], Path],
+    params: Sequence[str] | None,
+    packages_path: str | None,
+) -> Report:
     found = [
         ChainReport(chain, parameters.estimates(chain), reconstruct(chain, packages_path))
         for chain in chains
@@ -125,13 +134,21 @@ def make_report(
     names = [f"{name}.{kind}" for name in figures for kind in FORMATS]
     report = Report(found, [path(name) for name in (*names, *texts, "params.txt", "json")])
     texts["params.txt"] = report.table()
-    files.refuse_overwrite(report.files, force)
     for name, draw in figures.items():
         save_figure(draw, path(name), any(one.reconstruction.simulated for one in found))
     for name, text in texts.items():
         files.write_text(path(name), text)
     files.write_json(path("json"), report.summary())
     return report
+
+
+def _all_names() -> list[str]:
+    """Of every file that a report may have."""
+    numbers = [_number(i) for i in range(len(COLOURS))]
+    figures = ["power", "index", "gaussian", "triangle", "triangle_pps"]
+    figures += [f"{name}{number}" for name in ("spectra", "mixing") for number in numbers]
+    texts = ["json", "params.txt", "params.tex", *(f"power{number}.txt" for number in numbers)]
+    return texts + [f"{name}.{kind}" for name in figures for kind in FORMATS]
 
 
 def _path(prefix: str | Path, name: str) -> Path:

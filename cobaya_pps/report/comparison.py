@@ -25,14 +25,13 @@ def compare(
     force
         Replace those files.
     """
-    kinds = ("json", "txt", "tex")
-    paths = [] if output is None else [files.output_path(output, f"compare.{x}") for x in kinds]
-    files.refuse_overwrite(paths, force)
-    result = compare_models(sources, packages_path)
-    if paths:
-        files.write_json(paths[0], result.summary())
-        files.write_text(paths[1], as_text(result) + "\n")
-        files.write_text(paths[2], as_latex(result) + "\n")
+    paths = files.output_paths(output, "compare.json", "compare.txt", "compare.tex")
+    with files.writing(paths, force):
+        result = compare_models(sources, packages_path)
+        if paths:
+            files.write_json(paths[0], result.summary())
+            files.write_text(paths[1], as_text(result) + "\n")
+            files.write_text(paths[2], as_latex(result) + "\n")
     return result
 
 

@@ -55,29 +55,18 @@ def deconvolve(
     """
     info = inputs.load(source)
     settings = Options(info, options)
-    if output is not None:
-        files.refuse_overwrite(_all_paths(output), force)
-        _path(output, "npz").parent.mkdir(parents=True, exist_ok=True)
     name = " ".join(Path(output or info.get("output") or "").name.split()) or "deconvolution"
-    result = run_deconvolution(settings, name, packages_path)
-    if output is not None:
-        write_deconvolution(result, output, force=force)
+    with files.writing(_all_paths(output), force):
+        result = run_deconvolution(settings, name, packages_path)
+        if output is not None:
+            _write(result, output)
     return result
 
 
 def write_deconvolution(result: Deconvolution, output: str | Path, *, force: bool = False) -> None:
     """Write `result`, its table, its summary and its figures as ``OUTPUT.deconvolve.*``."""
-    files.refuse_overwrite(_all_paths(output), force)
-    save_deconvolution(result, _path(output, "npz"))
-    files.write_text(_path(output, "txt"), as_table(result))
-    files.write_json(_path(output, "json"), result.summary())
-    figures = _figures(result)
-    for name in _FIGURES:
-        if name in figures:
-            save_figure(figures[name], _path(output, name), result.simulated)
-        else:  # A figure left by the run that this one replaces would pass for its own.
-            for kind in FORMATS:
-                _path(output, f"{name}.{kind}").unlink(missing_ok=True)
+    with files.writing(_all_paths(output), force):
+        _write(result, output)
 
 
 def overlay(
@@ -86,8 +75,7 @@ def overlay(
     """Draw several deconvolutions, or their files, as ``OUTPUT.overlay.*``. Return those paths."""
     if not 1 <= len(results) <= MAX_ENTRIES:
         raise ValueError(f"An overlay takes 1 to {MAX_ENTRIES} results, not {len(results)}.")
-    paths = [files.output_path(output, f"overlay.{kind}") for kind in FORMATS]
-    files.refuse_overwrite(paths, force)
+    paths = files.output_paths(output, *(f"overlay.{kind}" for kind in FORMATS))
     loaded = [
         x if isinstance(x, Deconvolution) else load_deconvolution(os.fspath(x)) for x in results
     ]
@@ -95,17 +83,28 @@ def overlay(
     if len(set(names)) < len(names):
         loaded = [replace(one, name=f"{i}: {one.name}") for i, one in enumerate(loaded, start=1)]
     simulated = any(one.simulated for one in loaded)
-    save_figure(partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated)
+    with files.writing(paths, force):
+        save_figure(partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated)
     return paths
+
+
+def _write(result: Deconvolution, output: str | Path) -> None:
+    save_deconvolution(result, _path(output, "npz"))
+    files.write_text(_path(output, "txt"), as_table(result))
+    files.write_json(_path(output, "json"), result.summary())
+    for name, draw in _figures(result).items():
+        save_figure(draw, _path(output, name), result.simulated)
 
 
 def _path(output: str | Path, name: str) -> Path:
     return files.output_path(output, f"deconvolve.{name}")
 
 
-def _all_paths(output: str | Path) -> list[Path]:
+def _all_paths(output: str | Path | None) -> list[Path]:
     figures = (f"{name}.{kind}" for name in _FIGURES for kind in FORMATS)
-    return [_path(output, name) for name in ("npz", "txt", "json", *figures)]
+    return files.output_paths(
+        output, *(f"deconvolve.{x}" for x in ("npz", "txt", "json", *figures))
+    )
 
 
 def _figures(result: Deconvolution) -> dict[str, Callable[[], Figure]]:

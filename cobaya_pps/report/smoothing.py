@@ -40,12 +40,14 @@ def cross_validate(
     scan = StrengthScan(inputs.load(source), options)
     if output is None:
         return scan.run(None, packages_path, force)
-    names = [f"cv.{kind}" for kind in ("json", *FORMATS)]
-    names += [f"cv-{half}.updated.yaml" for half in HALVES if scan.method == CHAINS]
-    files.refuse_overwrite([files.output_path(output, name) for name in names], force)
-    result = scan.run(output, packages_path, force)
-    files.write_json(files.output_path(output, "cv.json"), result.summary())
-    save_figure(partial(plot_scores, result), files.output_path(output, "cv"), result.simulated)
+    if scan.method == CHAINS:
+        chains = files.output_paths(output, *(f"cv-{half}.updated.yaml" for half in HALVES))
+        files.refuse_overwrite(chains, force)
+    paths = files.output_paths(output, *(f"cv.{kind}" for kind in ("json", *FORMATS)))
+    with files.writing(paths, force):
+        result = scan.run(output, packages_path, force)
+        files.write_json(paths[0], result.summary())
+        save_figure(partial(plot_scores, result), paths[0].with_suffix(""), result.simulated)
     return result
 
 

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import zipfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,9 +11,8 @@ from typing import Any
 import camb
 import numpy as np
 
-from cobaya_pps import __version__
+from cobaya_pps import __version__, archives
 from cobaya_pps.arrays import Array
-from cobaya_pps.files import replacing
 from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import Basis
@@ -44,12 +42,13 @@ def camb_build() -> str:
 
 def read(path: Path, names: set[str]) -> dict[str, Array] | None:
     """The arrays `names` in `path`, or None if it is missing or damaged."""
-    if path.is_file():
-        try:
-            with path.open("rb") as file, np.load(file) as stored:
-                return {name: stored[name] for name in names}
-        except (ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            _log.warning("%s is damaged, and will be computed again. %s", path, error)
+    try:
+        with archives.reading(path) as read:
+            return {name: read(name) for name in names}
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (archives.Damaged, OSError) as error:
+        _log.warning("%s cannot be read, and will be computed again. %s", path, error)
     return None
 
 
@@ -58,8 +57,7 @@ def kept(path: Path, compute: Callable[[], dict[str, Array]]) -> dict[str, Array
     if (arrays := read(path, {"matrix", "extras", "derived"})) is None:
         arrays = compute()
         try:
-            with replacing(path) as scratch:
-                np.savez(scratch, allow_pickle=False, **arrays)
+            archives.write(path, arrays)
         except OSError as error:
             _log.warning(UNWRITABLE, error)
     return arrays

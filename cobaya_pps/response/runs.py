@@ -10,8 +10,9 @@ import numpy as np
 from filelock import FileLock
 from scipy.stats import qmc
 
+from cobaya_pps import archives
 from cobaya_pps.arrays import Array
-from cobaya_pps.files import replacing
+from cobaya_pps.files import clear_scratch
 from cobaya_pps.parallel import run_all
 from cobaya_pps.response import cache
 from cobaya_pps.response.boltzmann import derived_names
@@ -73,29 +74,32 @@ class RunStore:
         self._exact, self._domain = exact, domain
         self._path = None if folder is None else folder / f"{_stem(exact)}{_name(domain)}.npz"
         self._runs = self._allocate(0)
-        self.computed = 0
+        self._is_writable, self.computed = True, 0
+        self._seen: tuple[int, ...] = ()
 
     def first(self, count: int) -> Runs:
         """The held-out runs, then `count` runs to train on."""
         total = HELD_OUT + count
-        if len(self._runs) < total and self._path is not None:
+        if len(self._runs) < total and self._path:
+            self._load(self._path)  # It needs no lock, so a read-only cache serves.
+        if len(self._runs) < total and self._path and self._is_writable:
             try:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                # Whoever comes second waits here, and then finds the runs done.
-                with FileLock(self._path.with_suffix(".lock")):
-                    self._load(self._path)
-                    if self._extend(total):
-                        with replacing(self._path) as scratch:
-                            np.savez(
-                                scratch,
-                                box=[self._domain.low, self._domain.high],
-                                **vars(self._runs),
-                            )
+                self._extend_file(self._path, total)
             except OSError as error:
                 _log.warning(cache.UNWRITABLE, error)
-                self._path = None
+                self._is_writable = False
         self._extend(total)
         return self._runs[:total]
+
+    def _extend_file(self, path: Path, total: int) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Whoever comes second waits here, and then finds the runs done.
+        with FileLock(path.with_suffix(".lock")):
+            self._load(path)
+            clear_scratch([path])
+            if self._extend(total):
+                box = [self._domain.low, self._domain.high]
+                archives.write(path, {"box": box, **vars(self._runs)})
 
     def _design(self, total: int) -> Array:
         """Sobol points: uniform to test on; to train on, drawn part way towards the faces."""
@@ -126,7 +130,13 @@ class RunStore:
         return True
 
     def _load(self, path: Path) -> None:
-        stored = cache.read(path, set(vars(self._runs)))
+        try:
+            status = path.stat()
+        except OSError:
+            return
+        if self._seen == (state := (status.st_ino, status.st_size, status.st_mtime_ns)):
+            return
+        self._seen, stored = state, cache.read(path, set(vars(self._runs)))
         runs = Runs(**stored) if stored else self._runs
         if len(runs) > len(self._runs):
             if self._is_current(runs):
