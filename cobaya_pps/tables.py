@@ -13,12 +13,16 @@ import numpy as np
 from cobaya_pps.arrays import Array
 
 MAX_BYTES = 200 * 2**20
+MULTIPOLE = "(l|ell)(eff|mid|cent(er|re))?|multipole"
+NUMBERED = r"[a-z]*(\d+)"
+"""Names of columns for `read_table`. The second is for a series such as band1, band2."""
 
 _PLAIN = str.maketrans({"D": "E", "d": "e", "\u2212": "-"})  # Fortran writes 1.0D+3.
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)", re.ASCII | re.IGNORECASE)
 _NO_DATA = re.compile(r"[\s,;|\"`]*(#(?!N/A|[A-Z/0]+[!?]).*)?")  # Not a spreadsheet's error.
 _BARE_EXPONENT = re.compile(r"(\.\d+)([-+]\d{3})\b")  # Fortran's 0.1-100.
 _DECIMAL_COMMA = re.compile(r"\b0,\d|\d{4},\d|\d,(\d{1,2}|\d{4,})(?!\d)")  # No thousands.
+_FAILED = re.compile(r"n/?a|null|none|missing|[-?*]+|#\S+|[\d.\uff0e]+", re.IGNORECASE)
 _UNITS = re.compile(r"\s*(\[.*?\]|\(.*?\))")
 
 
@@ -103,6 +107,8 @@ def _starts_table(line: str, width: int) -> bool:
     """Whether this is a row of data, sound or not, and so no title or header."""
     words = re.findall(r'[^\s,;|"]+', _BARE_EXPONENT.sub(r"\1e\2", line.translate(_PLAIN)))
     numeric = [bool(_NUMBER.fullmatch(word)) for word in words]
+    if any(numeric):  # A first row with a value that failed must not pass for a title.
+        numeric = [bool(_NUMBER.fullmatch(word) or _FAILED.fullmatch(word)) for word in words]
     return 2 * sum(numeric) + numeric[0] > len(words) or (numeric[0] and len(words) == width)
 
 
@@ -122,22 +128,33 @@ def _named(
     path: Path, above: list[str], separator: str | None, width: int, names: list[str | None]
 ) -> list[int] | None:
     """The place of each of `names`, if a line `above` the table has them all."""
-    wanted = [(at, name) for at, name in enumerate(names) if name]
+    wanted, doubt = [name for name in names if name], None
     for number, line in reversed(list(enumerate(above if wanted else [], start=1))):
-        cells = _cells(_UNITS.sub("", line).lstrip("#% ")[:10_000], separator)
+        cells = _cells(_UNITS.sub("", line).lstrip("#% ")[:100_000], separator)
+        if len(cells) != width:
+            continue
         cells = [re.sub(r"[^a-z0-9+-]", "", cell.lower()) for cell in cells]
-        found = [[i for i, c in enumerate(cells) if re.fullmatch(name, c)] for _, name in wanted]
-        if len(cells) == width and all(len(places) == 1 for places in found):
-            return [places[0] for places in found]
-        moved = any(
-            places and at not in places for (at, _), places in zip(wanted, found, strict=True)
-        )
-        if len(cells) == width == len(names) and moved:
-            raise ValueError(
-                f"{path}, line {number}, names its columns in another order than is expected, and "
-                f"not all of the names are known: {line.strip()[:80]!r}"
-            )
+        found = {name: _places(name, cells) for name in set(wanted)}
+        if all(len(places) == wanted.count(name) for name, places in found.items()):
+            return [found[name].pop(0) for name in wanted]
+        if width == len(names) and any(
+            name != NUMBERED and places and names.index(name) not in places
+            for name, places in found.items()
+        ):
+            doubt = f"line {number}, names its columns in another order than is expected, and not "
+            doubt += f"all of the names are known: {line.strip()[:80]!r}"
+    if doubt:
+        raise ValueError(f"{path}, {doubt}")
     return None
+
+
+def _places(name: str, cells: list[str]) -> list[int]:
+    matches = {i: match for i, cell in enumerate(cells) if (match := re.fullmatch(name, cell))}
+    if name != NUMBERED:
+        return list(matches)
+    series = sorted((int(match[1]), i) for i, match in matches.items())
+    is_whole = all(number == series[0][0] + at for at, (number, _) in enumerate(series))
+    return [i for _, i in series] if is_whole else []
 
 
 def _unlabelled(cells: list[str], width: int) -> list[int]:

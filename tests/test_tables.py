@@ -61,6 +61,8 @@ def test_headers_labels_and_other_spellings(tmp_path, text, packed):
     [
         (b"k,P\n1,2\n3,\n", "line 3, holds nothing in column 2"),
         (b"1,2\n3,#DIV/0!\n", "line 2, holds"),
+        (b"k,P\nn/a,2.5\n3,4\n", "line 2, holds something other"),
+        (b"#DIV/0! 2.5\n3 4\n", "line 1, holds a spreadsheet's error"),
         (b"1;2\n3;1,234\n", "line 2, .*decimal point"),
         (b"1,5,2,5\n", "line 1, has 4 values, not 2.*decimal point"),
         (b"1 2\n3 inf\n", "line 2, holds something other than a finite number"),
@@ -73,6 +75,13 @@ def test_what_is_ambiguous_is_named_by_file_and_line(tmp_path, content, message)
     (tmp_path / "t.txt").write_bytes(content)
     with pytest.raises(ValueError, match=f"t.txt.*{message}"):
         read_table(tmp_path / "t.txt", ["k", "p"])
+
+
+def test_a_numbered_series_of_columns_is_put_in_order(tmp_path):
+    names = [tables.MULTIPOLE, *[tables.NUMBERED] * 2]
+    for text in ("band10,band9,l\n3,2,1", "l,at600,at400\n1,2,3", "l w0 w1\n- - -\n1 2 3"):
+        (tmp_path / "t").write_text(text)
+        assert read_table(tmp_path / "t", names).tolist() == [[1, 2, 3]]
 
 
 def test_a_file_past_the_limit_is_refused_even_if_it_is_packed(tmp_path, monkeypatch):

@@ -11,10 +11,10 @@ from scipy.linalg.lapack import dpotrf
 from cobaya_pps.arrays import ALL_SPECTRA, EE, MAX_MULTIPOLE, TE, TT, Array, Matrix
 from cobaya_pps.likelihoods import units
 from cobaya_pps.likelihoods.bands import Bands, band_centres
-from cobaya_pps.tables import read_table
+from cobaya_pps.tables import MULTIPOLE, NUMBERED, read_table
 
 COLUMNS = {
-    "l": "(l|ell)(eff|mid|cent(er|re))?|multipole",
+    "l": MULTIPOLE,
     "lmin": "(l|ell)(min|lo|low)",
     "lmax": "(l|ell)(max|hi|high)",
     "D_l": "d(l|ell|b)(tt|te|ee|bb|pp)?|bandpowers?",
@@ -79,7 +79,7 @@ def read_bands(
 
 def read_windows(path: Path, count: int) -> Matrix:
     """From a table of l, and then the weight of D_l in each of `count` bands."""
-    table = read_table(path, 1 + count)
+    table = read_table(path, [MULTIPOLE, *[NUMBERED] * count])
     if (table[:, 0] % 1).any():
         raise ValueError(f"{path} must have l in its first column, and then the bands in order.")
     table = table[np.argsort(table[:, 0])]
