@@ -20,7 +20,6 @@ Matrix: TypeAlias = Any
 """A two-dimensional NumPy array or SciPy sparse array."""
 
 ALL_SPECTRA = ("tt", "te", "ee", "bb", "pp", "pt", "pe")
-SPECTRA = ALL_SPECTRA[:3]
 TT, TE, EE, BB, PP = range(5)
 MAX_MULTIPOLE = 9000
 

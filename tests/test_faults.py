@@ -262,9 +262,10 @@ def test_a_folder_that_cannot_be_written_is_refused_before_the_work(tmp_path, un
 
 
 WORKERS = """
-import os, sys, time
+import os, signal, sys, time
 from pathlib import Path
 from cobaya_pps import parallel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores it in background jobs.
 def job(_):
     Path(sys.argv[1], str(os.getpid())).touch()
     time.sleep(100)

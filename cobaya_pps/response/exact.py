@@ -88,8 +88,8 @@ class ExactResponse(LinearResponse):
         # CAMB's sum over k is noisy from one l to the next, by 3e-4, and interpolation would spread
         # each error over its neighbours; twice the points cure that. Detail finer than the grid is
         # integrated against the interpolated kernel, which at CAMB's own spacing errs by 1 or 2 in
-        # the chi-squared of a rough spectrum; three times the points cure that.
-        for_detail = min(sampling.k_boost(basis.resolution, lmax), 3)
+        # the chi-squared of a rough spectrum; four times the points cure that.
+        for_detail = min(sampling.k_boost(basis.resolution, lmax), 4)
         if (k_boost := max(for_detail, 2 if boost < sampling.EVERY_L else 1)) > 1:
             self.args.setdefault(sampling.K_BOOST, k_boost)
         if products.lensed:

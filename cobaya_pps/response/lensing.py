@@ -12,12 +12,11 @@ in l, so it is evaluated at a few hundred multipoles. No part of this depends on
 
 import copy
 from collections.abc import Callable
-from functools import cache
-from importlib import resources
 
 import numpy as np
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.response.continuation import PotentialTail, spectrum_tail
 from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.wigner import wigner_d
 
@@ -34,9 +33,10 @@ _TERMS: tuple[tuple[dict[tuple[int, int], float], ...], ...] = (
 )
 _SOURCES = [0, 1, 2, 2]  # The spectrum behind each of those.
 _TO_SPECTRA = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0.5, 0.5], [0, 0, 0.5, -0.5]])
-_RANGE, _TAPER = np.pi / 32, 0.012
-# With these the result is within 1e-4 of CAMB's own converged quadrature (`lensing_method = 4`).
+_RANGE = np.pi / 32
+# With these the result is within 1e-4 of CAMB's own.
 _L_STEP, _CROWDED = 24, 10
+_NEAREST, _FURTHEST = 3000, 10_000  # Where the sums over the unlensed spectra end.
 
 
 class Lensing:
@@ -47,10 +47,11 @@ class Lensing:
     """
 
     def __init__(self, grid: MultipoleGrid, lmax: int, boost: float = 1.0) -> None:
-        extent = lmax + 50 + max(750, int(np.ceil((0.45 * lmax + 400) * boost)))
-        extent = max(min(extent, len(_template()) - 1), grid.lmax)
+        extent = max(lmax + 50 + max(750, int(np.ceil((0.45 * lmax + 400) * boost))), _NEAREST)
+        widest = min(_RANGE * boost, np.pi)
+        taper, extent = min(widest / 4, 48 * np.pi / extent), max(min(extent, _FURTHEST), grid.lmax)
         samples = MultipoleGrid(_samples(extent, max(int(_L_STEP / boost), 1)), 1)
-        theta, weights = _angles(min(_RANGE * boost, np.pi), lmax + min(1.4 * extent, 12_000))
+        theta, weights = _angles(widest, taper, lmax + min(1.4 * extent, 12_000))
         pairs = sorted({pair for orders in _TERMS for term in orders for pair in term})
         both = np.union1d(samples.ell, grid.ell)
         d = dict(zip(pairs, wigner_d(pairs, both, theta), strict=True))
@@ -71,9 +72,10 @@ class Lensing:
             .transpose(0, 2, 1, 3)
             .copy()
         )
-        self._sums, self._tails = _sums(grid, samples)
-        potential = self._sums[3] + np.outer(self._tails[3], np.eye(len(grid.ell))[-1])
-        self._deflection = np.array([1 - d[1, 1][:, here], d[1, -1][:, here]]) @ potential
+        self._sums = _sums(grid, samples)
+        self._deflection = np.array([1 - d[1, 1][:, here], d[1, -1][:, here]]) @ self._sums[3]
+        self._tail = PotentialTail(grid)
+        self._beyond = self._tail.deflection(theta)
         outputs = np.array([d[next(iter(orders[0]))][:, there] for orders in _TERMS])
         outputs *= weights[:, None] * (grid.ell * (grid.ell + 1.0))
         self._back = np.array([grid.coefficients(grid.ell, one.T).T for one in outputs])
@@ -89,7 +91,8 @@ class Lensing:
     def with_adjoint(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
         """The change, and the map from a derivative by that to the one by `spectra`."""
         spectra = spectra.astype(kind := self._terms.dtype, copy=False)
-        variance, shear = self._deflection @ spectra[3]
+        ratios, by_fit, fit = self._tail.with_factors(spectra[3])
+        variance, shear = self._deflection @ spectra[3] + (self._beyond @ ratios).astype(kind)
         weighted, loss = self._weighted(spectra), np.expm1(np.outer(variance, self._decay))
         # The undamped zeroth order cancels, and is far too large to subtract in single precision.
         plain = self._terms.reshape(4, -1, loss.shape[1]) @ weighted[..., None]
@@ -113,9 +116,8 @@ class Lensing:
             tt, te, ee = by_weighted[0], by_weighted[1], by_weighted[2] + by_weighted[3]
             result = np.empty_like(spectra)
             result[:3] = (np.array([tt, te, ee])[:, None] @ self._sums[:3])[:, 0]
-            result[0, -1] += tt @ self._tails[0] + te @ self._tails[1]
-            result[2, -1] += ee @ self._tails[2] + te @ self._tails[4]
             result[3] = by_variance @ self._deflection[0] + by_shear @ self._deflection[1]
+            result[3] += (by_variance @ self._beyond[0] + by_shear @ self._beyond[1]) @ by_fit @ fit
             return result
 
         return self._spectra(zeroth + shear * (first + shear * second)), back
@@ -125,7 +127,9 @@ class Lensing:
 
     def derivative(self, spectra: Array) -> Callable[[Array], Array]:
         """The linear map, at `spectra`, for a batch of changes to them."""
-        variance, shear = self._deflection @ spectra[3]
+        ratios, by_fit, fit = self._tail.with_factors(spectra[3])
+        variance, shear = self._deflection @ spectra[3] + self._beyond @ ratios
+        deflection = self._deflection + self._beyond @ by_fit @ fit
         weighted, damping = self._weighted(spectra), np.exp(np.outer(variance, self._decay))
         powers = shear ** np.arange(3)[:, None]
         by_weighted = np.einsum("stnl,nt->stl", self._terms, powers) * damping
@@ -133,7 +137,7 @@ class Lensing:
         by_variance = np.sum(self._orders(weighted * self._decay, damping) * powers[:, None], 0)
         _, first, second = self._orders(weighted, damping)
         by_potential = np.einsum(
-            "dst,dtl->stl", [by_variance, first + 2 * shear * second], self._deflection
+            "dst,dtl->stl", [by_variance, first + 2 * shear * second], deflection
         )
 
         def push(changes: Array) -> Array:
@@ -144,11 +148,7 @@ class Lensing:
 
     def _weighted(self, spectra: Array) -> Array:
         """For each correlation function, the weight of each sample of its bracket."""
-        tt, _, ee = np.moveaxis(spectra[..., :3, -1], -1, 0)[..., None]
         parts = [spectra[..., i, :] @ self._sums[i].T for i in range(3)]
-        parts[0] += tt * self._tails[0]
-        parts[1] += tt * self._tails[1] + ee * self._tails[4]
-        parts[2] += ee * self._tails[2]
         return np.stack([parts[i] for i in _SOURCES], axis=-2)
 
     def _orders(self, weighted: Array, damping: Array) -> Array:
@@ -161,13 +161,6 @@ class Lensing:
         return _TO_SPECTRA @ np.stack(parts, axis=-2)
 
 
-@cache
-def _template() -> Array:
-    """CAMB's TT, TE, EE and potential, indexed by l, by which it continues them."""
-    with (resources.files("camb") / "HighLExtrapTemplate_lenspotentialCls.dat").open() as file:
-        return np.pad(np.loadtxt(file, usecols=(1, 4, 2, 5))[:7999], ((2, 0), (0, 0)))
-
-
 def _samples(last: int, step: int) -> Array:
     """Steps that grow gently to `step`, as the sums are large and rough at low l."""
     ell = [2]
@@ -176,22 +169,21 @@ def _samples(last: int, step: int) -> Array:
     return np.array([*ell, last])
 
 
-def _angles(widest: float, frequency: float) -> tuple[Array, Array]:
+def _angles(widest: float, taper: float, frequency: float) -> tuple[Array, Array]:
     """A trapezoid rule that crowds towards zero, with the sine and the taper in its weights."""
     step = 2 * np.pi / frequency
     t = np.arange(1.0, widest / step + _CROWDED + 1)
     bend = np.tanh(t / _CROWDED)
     theta, slope = step * (t - _CROWDED * bend), step * bend**2
-    edge = np.clip((widest - theta) / _TAPER, 0, 1)
+    edge = np.clip((widest - theta) / taper, 0, 1)
     weights = slope * np.sin(theta) * edge**3 * (10 + edge * (6 * edge - 15))
     return theta[edge > 0], weights[edge > 0]
 
 
-def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> tuple[Array, Array]:
+def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> Array:
     """From coefficients on `grid` to the weights of `samples` in a sum over every l.
 
-    The second result has the weights beyond the grid for a last coefficient of 1: of TT, of TE by
-    TT, of EE, of the potential, and of TE by EE.
+    For the potential that sum ends with the grid.
     """
     ell, count = np.arange(samples.lmax + 1.0), len(grid.ell)
     measure = (ell + 0.5) / np.maximum(ell * (ell + 1), 1)
@@ -200,11 +192,8 @@ def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> tuple[Array, Array]:
     cardinal = samples.coefficients(samples.ell, np.eye(len(samples.ell))).T
     inside, beyond = slice(grid.lmax + 1), slice(grid.lmax + 1, None)
     expansion, design = grid.expansion[inside, :count], samples.expansion.T.tocsc()
-    sums = [cardinal @ (design[:, inside] * one[inside] @ expansion) for one in measures]
-    tails = np.zeros((5, len(samples.ell)))
-    if samples.lmax > grid.lmax:
-        shapes, (tt, _, ee, pp) = _template()[: len(ell)].T, _template()[grid.lmax]
-        ends = np.array([tt, 2 * tt, ee, pp, 2 * ee])[:, None]
-        tails = (shapes[[0, 1, 2, 3, 1]] * measure / ends)[:, beyond] @ design[:, beyond].T
-        tails = tails @ cardinal.T
-    return np.array(sums), tails
+    sums = np.array([(design[:, inside] * one[inside] @ expansion).toarray() for one in measures])
+    for row in range(3):
+        shapes, fit = spectrum_tail(row, grid, samples.lmax)
+        sums[row] += design[:, beyond] * measure[beyond] @ shapes @ fit
+    return cardinal @ sums

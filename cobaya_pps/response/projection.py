@@ -1,15 +1,27 @@
 """A basis as seen from CAMB's grid of wavenumbers."""
 
+import camb
 import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.spectrum.basis import Basis
 
+CAMB_RELEASE = tuple(map(int, camb.__version__.split(".")[:2]))
+
 
 def grid_weights(q: Array) -> Array:
-    """The trapezoid weights with which CAMB integrates over `q`."""
-    return np.convolve(np.diff(q), [0.5, 0.5])
+    """The weights with which CAMB integrates over `q`.
+
+    They are the trapezoid rule's. From CAMB 2.1 they lose its leading error wherever the step
+    changes by less than about a factor of two.
+    """
+    steps = np.diff(q)
+    weights = np.convolve(steps, [0.5, 0.5])
+    if CAMB_RELEASE >= (2, 1):
+        is_gentle = np.abs(np.diff(np.log(steps))) <= np.log(2.05)
+        weights += np.convolve(is_gentle * np.diff(steps) / 12, [-1, 0, 1])
+    return weights
 
 
 def basis_on_grid(basis: Basis, q: Array) -> Matrix:
@@ -54,4 +66,4 @@ def _averaged(basis: Basis, q: Array) -> Matrix:
         ),
         shape=(len(q), len(k)),
     )
-    return sparse.diags_array(1 / grid_weights(q)) @ triangles @ basis.matrix(np.log(k))
+    return sparse.diags_array(1 / triangles.sum(axis=1)) @ triangles @ basis.matrix(np.log(k))

@@ -36,7 +36,8 @@ def given_l_boost(args: Mapping[str, Any]) -> float:
 def multipoles(boost: float, lmax: int) -> Array:
     """The multipoles that CAMB computes at this ``lSampleBoost``, cut to end at `lmax`.
 
-    This is the rule of ``lSamples_init`` in CAMB's ``results.f90``, for a standard cosmology.
+    This is the rule of ``lSamples_init`` in CAMB's ``results.f90``, for a standard cosmology. CAMB
+    may add a few close to its own last.
     """
     if boost >= EVERY_L:
         return np.arange(2, lmax + 1)
@@ -120,11 +121,11 @@ def l_boost(resolution: Resolution, lmax: int, least: float = 1) -> int:
 def k_boost(resolution: Resolution, lmax: int) -> int:
     """The ``IntkAccuracyBoost``, up to 5, at which CAMB's own sum over k sees every feature.
 
-    CAMB steps by 0.055 in ln k on large scales, and by at most 1.9/`DISTANCE` in k elsewhere.
+    CAMB steps by 0.055 in ln k on large scales, and by at most 2.6/`DISTANCE` in k elsewhere.
     """
     seen = (resolution.end > np.log(1 / DISTANCE)) & (
         resolution.start < np.log(2 * lmax / DISTANCE)
     )
-    step = np.minimum(0.055, 1.9 / DISTANCE / np.exp(resolution.start[seen]))
+    step = np.minimum(0.055, 2.6 / DISTANCE / np.exp(resolution.start[seen]))
     ratio = step / np.maximum(resolution.width[seen], 1e-9)
     return int(np.clip(np.ceil(ratio.max(initial=0)), 1, 5))
