@@ -4,8 +4,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from cobaya import get_model
 
+from cobaya_pps.response.projection import CAMB_RELEASE
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.template import FixedSpectrum, TemplateOptions
 
@@ -14,6 +16,10 @@ COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}
 QUICK_CAMB = {"mnu": 0, "DoLensing": False, "lens_potential_accuracy": 0}
 SKY = {"cosmology": {"mnu": 0}, "experiment": {"preset": "wmap", "lmax": 400}}
 AS_THE_SKY = {"max_eta_k": 4500}  # For so few multipoles CAMB's default stops early in k.
+
+recent_camb = pytest.mark.skipif(
+    CAMB_RELEASE < (2, 1), reason="An older CAMB is too inexact to be the reference for this."
+)
 
 
 def toy_spectra(lmax=900):

@@ -4,7 +4,7 @@ import camb
 import numpy as np
 import pytest
 from cobaya import get_model
-from helpers import COSMOLOGY, QUICK_CAMB, SKY, fast_cl, small_input, toy_spectra
+from helpers import COSMOLOGY, QUICK_CAMB, SKY, fast_cl, recent_camb, small_input, toy_spectra
 from toy import Toy, relative_error
 
 from cobaya_pps.components.best_fit import fit_model
@@ -67,6 +67,7 @@ def test_it_rejects_just_what_camb_rejects(models):
     np.testing.assert_array_equal(finite, h0 < 80)
 
 
+@recent_camb
 def test_its_slopes_agree_with_cambs(models):
     response, nodes = response_of(models[0]), np.full(response_of(models[0]).exact.basis.size, 2e-9)
     sky = models[0].likelihood["cobaya_pps.Simulated"].core

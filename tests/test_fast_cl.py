@@ -9,6 +9,7 @@ from helpers import (
     QUICK_CAMB,
     cosmic_variance_chi2,
     fast_cl,
+    recent_camb,
     small_input,
     spectra_at,
     spectra_model,
@@ -119,6 +120,7 @@ def test_no_fine_bin_is_missed(dense_transfers):
         assert (y @ columns).sum() == pytest.approx(expected.sum(), rel=0.03)
 
 
+@recent_camb
 @pytest.mark.parametrize("boost", [1, 3, 8])
 def test_the_rule_for_multipoles_is_cambs(boost):
     args = {**COSMOLOGY, **QUICK_CAMB, "lmax": 500, "lSampleBoost": boost}

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cobaya import get_model
-from helpers import COSMOLOGY, INPUTS, QUICK_CAMB, SKY, fast_cl, small_input, stock_camb
+from helpers import AS_THE_SKY, COSMOLOGY, INPUTS, QUICK_CAMB, SKY, fast_cl, small_input, stock_camb
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
@@ -151,7 +151,9 @@ def test_it_finds_a_bump_far_from_where_it_starts():
     }
     template = {"bump": {"amplitude": [-1, 1], "k": [5e-4, 0.03], "width": 0.1}}
     result = fit(
-        small_input({"cobaya_pps.TemplatePPS": template}, likelihood={"cobaya_pps.Simulated": sky})
+        small_input(
+            {"cobaya_pps.TemplatePPS": template}, fast_cl(AS_THE_SKY), {"cobaya_pps.Simulated": sky}
+        )
     )
     assert np.exp(result.params["pps_bump_lnk"]) == pytest.approx(0.02, rel=0.01)
     assert result.params["pps_bump_amplitude"] == pytest.approx(0.5, abs=0.01)
@@ -163,7 +165,7 @@ def test_it_recovers_the_cosmology_of_a_noiseless_sky_from_wide_priors(theory, t
     likelihood = {
         "cobaya_pps.Simulated": {**SKY, "scatter": False, "cosmology": {"mnu": 0, "omch2": 0.14}}
     }
-    info = small_input({"cobaya_pps.TemplatePPS": None}, theory(), likelihood, params)
+    info = small_input({"cobaya_pps.TemplatePPS": None}, theory(AS_THE_SKY), likelihood, params)
     result = fit(info, output=tmp_path / "run")
     truth = {"omch2": 0.14, "H0": 67.4, "pps_amplitude": np.log(21), "pps_n_s": 0.965}
     for name, value in truth.items():

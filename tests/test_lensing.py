@@ -5,7 +5,7 @@ import cobaya
 import numpy as np
 import pytest
 from cobaya import get_model
-from helpers import small_input
+from helpers import recent_camb, small_input
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import eval_jacobi, gammaln
@@ -73,6 +73,7 @@ def test_wigner_functions_are_jacobi_polynomials(m, half, ell, theta):
     assert found == pytest.approx(expected, abs=1e-9)
 
 
+@recent_camb
 @pytest.mark.parametrize("lmax", [2000, 9000])
 def test_lensing_is_cambs_for_a_potential_far_from_the_usual(lmax):
     settings = {"H0": 67, "tau": 0.06, "mnu": 0, "lens_potential_accuracy": 0, "AccuracyBoost": 1}
@@ -95,6 +96,7 @@ def test_lensing_is_cambs_for_a_potential_far_from_the_usual(lmax):
     np.testing.assert_allclose(pushed, difference, atol=1e-6 * np.abs(difference).max())
 
 
+@recent_camb
 def test_every_form_is_stock_cambs_with_tensors(pair):
     sigma8 = [model.logposterior(FLAT).derived[0] for model in pair]
     assert sigma8[0] == pytest.approx(sigma8[1], rel=2e-4)
@@ -140,7 +142,10 @@ def test_tensors_are_those_of_cambs_own_r():
     np.testing.assert_allclose(model.provider.get_lensed_scal_Cl(True)["bb"][2:], without)
 
 
-@pytest.mark.parametrize("change", [{"tau": 0.09}, {"pps_5": 5.2}, {"pps_5": 0.5, "pps_1": 1}])
+@pytest.mark.parametrize(
+    "change",
+    [{"tau": 0.09}, pytest.param({"pps_5": 5.2}, marks=recent_camb), {"pps_5": 0.5, "pps_1": 1}],
+)
 def test_it_stays_right_far_from_the_reference(pair, change):
     expected = rows(pair[1], FLAT | change)
     # Another run in the process must not disturb the one behind the non-linear correction.
