@@ -7,7 +7,7 @@ without Cobaya, CAMB or matplotlib.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 
 _MODULES = {
     "BandPowers": "components.band_powers",

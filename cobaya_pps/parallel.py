@@ -45,6 +45,11 @@ def run_all(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> 
         return list(tqdm(results, desc=title, total=len(inputs), mininterval=1.0))
 
 
+def run_here(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> list[Result]:
+    """As `run_all`, in this process."""
+    return [job(x) for x in tqdm(inputs, desc=title, mininterval=1.0)]
+
+
 def in_threads(job: Callable[[Any], Result], inputs: Sequence[Any]) -> Iterator[Result]:
     """Yield ``job(x)`` for each of `inputs`, in order, for jobs that spend their time in NumPy."""
     with threadpool_limits(1, user_api="blas"):

@@ -12,6 +12,7 @@ from hypothesis import settings
 from toy import train_toy
 
 from cobaya_pps.components import true_sky
+from cobaya_pps.parallel import run_here
 from cobaya_pps.response import runs
 
 matplotlib.use("Agg")
@@ -101,5 +102,5 @@ def root(finished, tmp_path):
 @pytest.fixture
 def train(monkeypatch, tmp_path):
     """`train_toy` in this process, with `tmp_path` as its cache."""
-    monkeypatch.setattr(runs, "run_all", lambda job, inputs, title: [job(x) for x in inputs])
+    monkeypatch.setattr(runs, "run_all", run_here)
     return partial(train_toy, cache=tmp_path)

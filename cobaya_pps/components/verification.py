@@ -20,7 +20,7 @@ from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.chains import systematic_picks
-from cobaya_pps.parallel import run_all
+from cobaya_pps.parallel import run_all, run_here
 from cobaya_pps.response import sampling
 
 MAX_SAMPLES = 100_000
@@ -113,7 +113,10 @@ def _recompute(
     try:
         # Built here first, so that a fault in the input is reported once and in full.
         model = _model(token, info, packages_path)
-        found = run_all(partial(_evaluate, token, info, packages_path), points, "Stock CAMB")
+        job = partial(_evaluate, token, info, packages_path)
+        # At one cosmology, each worker would only repeat the one slow run of CAMB.
+        is_fixed = all(name.startswith("pps_") for name in chain.sampled)
+        found = (run_here if is_fixed else run_all)(job, points, "Stock CAMB")
     finally:
         _models.clear()
     accepted = np.isfinite([point["logpost"] for point in found])

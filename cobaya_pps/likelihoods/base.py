@@ -106,14 +106,13 @@ class CmbLikelihood(ABC):
             alike = np.flatnonzero(counts == count)
             for part in np.array_split(alike, -(-len(alike) // 128)):
                 members = order[starts[part, None] + np.arange(count)]
-                rows = dense(signals[members.ravel()]).reshape(len(part), count, -1)
+                used = np.flatnonzero(abs(rows := signals[members.ravel()]).sum(axis=0))
+                rows = dense(rows[:, used]).reshape(len(part), count, -1)
                 inverse = np.linalg.inv(np.linalg.cholesky(rows @ rows.mT))
-                units = (inverse @ rows).reshape(members.size, -1)
-                yield (
-                    ell[part],
-                    sparse.csr_array(units),
-                    np.vecdot(inverse, pulls[members][:, None]),
-                )
+                units = sparse.csr_array((inverse @ rows).reshape(members.size, -1))
+                layout = units.data, used[units.indices], units.indptr
+                units = sparse.csr_array(layout, (members.size, signals.shape[1]))
+                yield ell[part], units, np.vecdot(inverse, pulls[members][:, None])
 
     @abstractmethod
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:
@@ -153,13 +152,17 @@ class PerMultipole(CmbLikelihood):
 
     def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
         places = np.arange(dl.size).reshape(dl.shape)[self._measured].ravel()
+        pulls = self.gradient(dl).ravel()[places] / 2
+        return places % dl.shape[1], self._signals(dl, places), pulls
+
+    def _signals(self, dl: Array, places: Array) -> Matrix:
+        """The whitened effect of a unit change at each of `places` in the flattened `dl`."""
         blocks = []
         for part in np.array_split(places, -(-len(places) // 256)):
             impulses = np.zeros((len(part), dl.size))
             impulses[np.arange(len(part)), part] = 1
             blocks.append(sparse.csr_array(self.whiten(dl, impulses.reshape(-1, *dl.shape))))
-        signals = sparse.vstack(blocks, format="csr")
-        return places % dl.shape[1], signals, self.gradient(dl).ravel()[places] / 2
+        return sparse.vstack(blocks, format="csr")
 
     def select(self, index: Array | int) -> Self:
         return self if self.data.ndim == self._axes else self.with_data(self.data[index])

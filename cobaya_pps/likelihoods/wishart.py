@@ -11,12 +11,24 @@ perfect fit score zero.
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
-from cobaya_pps.arrays import EE, TE, TT, Array
+from cobaya_pps.arrays import EE, TE, TT, Array, Matrix
 from cobaya_pps.likelihoods.base import Measurement, PerMultipole, normal_excess
 
 
-class ExactTemperature(PerMultipole):
+class _Uncoupled(PerMultipole):
+    """Its multipoles are independent, so one change can probe them all."""
+
+    def _signals(self, dl: Array, places: Array) -> Matrix:
+        count = self.n_spectra
+        changes = np.eye(count, len(dl))[..., None] * np.ones(dl.shape[1])
+        effects = self.whiten(dl, changes).reshape(count, count, -1)
+        blocks = [[sparse.diags_array(one) for one in row] for row in effects]
+        return sparse.block_array(blocks, format="csr")
+
+
+class ExactTemperature(_Uncoupled):
     """TT alone. `data` (without the noise), `noise` and `modes` hold one value for each `ell`."""
 
     n_spectra = 1
@@ -67,7 +79,7 @@ class ExactTemperature(PerMultipole):
         return 2 * self._model(dl) ** 2 / self.modes
 
 
-class ExactPolarised(PerMultipole):
+class ExactPolarised(_Uncoupled):
     """TT, TE and EE. `data` (without the noise) and `noise` have shape ``(3, len(ell))``."""
 
     n_spectra = 3
