@@ -29,7 +29,7 @@ _MODULES = {
     "load_deconvolution": "inference.storage",
     "make_report": "report.build",
     "on_all_ranks": "components.ranks",
-    "overlay": "report.deconvolution",
+    "overlay": "report.overlaid",
     "reweight": "components.reweighted",
     "simulate": "components.simulation",
     "verify": "components.verification",

@@ -198,6 +198,14 @@ def test_a_model_that_cannot_be_fitted_starts_from_its_ref(caplog):
     assert np.all(finished.collection["chi2"] < 400)
 
 
+def test_checks_thin_out_as_the_chain_grows():
+    options = {"min_ess": 10**6, "max_samples": 1600, "learn_every": 10, "seed": 1}
+    sampler = cobaya.run(small_input(sampler={"cobaya_pps.MCMC": options}))[1]
+    lengths = sampler.progress["N"].to_numpy(float)
+    assert len(lengths) < 60  # At a fixed interval there would be 160.
+    assert np.all(np.diff(lengths[19:]) <= 0.1 * lengths[19:-1])
+
+
 def test_an_exact_cosmology_keeps_its_slow_block():
     info = small_input(theory=fast_cl(), params={"tau": {"prior": [0.04, 0.08]}})
     sampler = cobaya.run({**info, "sampler": {"cobaya_pps.MCMC": None}}, test=True)[1]

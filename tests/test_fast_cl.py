@@ -15,10 +15,13 @@ from helpers import (
     spectra_model,
     stock_camb,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cobaya_pps.response import boltzmann, sampling
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.products import Products
+from cobaya_pps.response.staircase import Staircase
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
@@ -128,6 +131,16 @@ def test_the_rule_for_multipoles_is_cambs(boost):
     ours = sampling.multipoles(boost, 500)
     np.testing.assert_array_equal(ours[ours <= 460], computed[computed <= 460])
     assert set(ours) <= set(computed)
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 99))
+def test_a_staircase_multiplies_as_its_matrix_does(height, width, seed):
+    rng = np.random.default_rng(seed)
+    starts = rng.integers(0, width + 1, (height, 1))  # Some rows are empty.
+    matrix = rng.standard_normal((height, width)) * (np.arange(width) >= starts)
+    steps, nodes, slope = Staircase(matrix), rng.random(width), rng.random(height)
+    np.testing.assert_allclose(steps.times(nodes), matrix @ nodes, atol=1e-12)
+    np.testing.assert_allclose(steps.transposed_times(slope), slope @ matrix, atol=1e-12)
 
 
 def test_stock_camb_refuses_a_coarse_sampling_and_works_with_the_one_it_names():

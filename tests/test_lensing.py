@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy.special import eval_jacobi, gammaln
 
 from cobaya_pps.components.best_fit import problem_of
+from cobaya_pps.response.continuation import LAST, PotentialTail, template
 from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.lensing import Lensing
 from cobaya_pps.response.sampling import K_BOOST, multipoles
@@ -116,6 +117,25 @@ def test_every_form_is_stock_cambs_with_tensors(pair):
                     errors, sizes = errors[:3], sizes[:3]
                 allowed = {"bb": 0.01, "pp": 0.01}.get(name, 0.03 if "p" in name else 3e-4)
                 assert np.all(errors <= allowed * sizes), name
+
+
+@pytest.mark.parametrize("index", [-4, -0.7, 0, 2])
+def test_the_potential_goes_on_as_the_power_law_that_it_ends_with(index):
+    grid, theta = MultipoleGrid(multipoles(2, 1500), 1), np.array([2e-4, 3e-3, 0.05])
+    ell = np.arange(2, LAST + 1)
+    ratio = (ell / 1500) ** index
+    tail = PotentialTail(grid)
+    found = (
+        tail.deflection(theta)
+        @ tail.with_factors(grid.coefficients(ell, ratio * template()[2:, 3]))[0]
+    )
+    index, x = max(index, -3), ell[ell > 1500] / 1500  # CAMB's limits on the index.
+    ratio = np.minimum(x, 1.2) ** index * np.maximum(x / 1.2, 1) ** min(index, 0.25)
+    ell = ell[ell > 1500]
+    weights = ratio * template()[ell, 3] * (ell + 0.5) / (ell * (ell + 1))
+    same, opposite = wigner_d([(1, 1), (1, -1)], ell, theta)
+    expected = np.array([1 - same, opposite]) @ weights
+    assert np.all(np.abs(found - expected) < 5e-3 * expected[0])
 
 
 def test_tensors_are_those_of_cambs_own_r():

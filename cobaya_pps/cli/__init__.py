@@ -38,7 +38,7 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return the exit status."""
     args = _parser().parse_args(argv)
-    if args.command == "init":  # It need not wait for Cobaya and MPI to load.
+    if args.command in ("init", "overlay"):  # They need not wait for Cobaya and MPI to load.
         return _run(args)
     from cobaya_pps.components.ranks import on_all_ranks
 

@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> Outcome:
-    from cobaya_pps.report.deconvolution import overlay
+    from cobaya_pps.report.overlaid import overlay
 
     output = args.output or args.results[0].removesuffix("deconvolve.npz").removesuffix(".")
     paths = [str(path) for path in overlay(*args.results, output=output or "./", force=args.force)]

@@ -18,6 +18,7 @@ from cobaya_pps.inference.chains import effective_samples
 from cobaya_pps.parallel import blas_threads
 
 _FUNNEL_SHARE = 0.25
+_CHECKS_TO_DOUBLE = 20
 
 
 class MCMC(CobayaMCMC):
@@ -96,6 +97,9 @@ class MCMC(CobayaMCMC):
             self.Rminus1_stop = 0
         super().check_convergence_and_learn_proposal()
         self.Rminus1_stop = wanted
+        # Each check reads the whole chain, so at a fixed interval their cost would be quadratic.
+        if len(self.collection) >= _CHECKS_TO_DOUBLE * self.learn_every.value:
+            self.learn_every.value *= 2
 
     def converge_info_changed(self, old_info: dict[str, Any], new_info: dict[str, Any]) -> bool:
         changed = old_info.get("min_ess") != new_info.get("min_ess")

@@ -1,8 +1,6 @@
 """The deconvolution as users call it, and the files that it writes."""
 
-import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from cobaya_pps.components import inputs
 from cobaya_pps.components.deconvolution import run_deconvolution
 from cobaya_pps.components.deconvolution_options import MAX_ENTRIES, Options
 from cobaya_pps.inference.results import Deconvolution
-from cobaya_pps.inference.storage import load_deconvolution, save_deconvolution
+from cobaya_pps.inference.storage import save_deconvolution
 from cobaya_pps.report import diagnostics, estimates
 from cobaya_pps.report.deconvolution_text import as_table
 from cobaya_pps.report.spectra import plot_spectra
@@ -67,25 +65,6 @@ def write_deconvolution(result: Deconvolution, output: str | Path, *, force: boo
     """Write `result`, its table, its summary and its figures as ``OUTPUT.deconvolve.*``."""
     with files.writing(_all_paths(output), force):
         _write(result, output)
-
-
-def overlay(
-    *results: Deconvolution | str | os.PathLike[str], output: str | Path, force: bool = False
-) -> list[Path]:
-    """Draw several deconvolutions, or their files, as ``OUTPUT.overlay.*``. Return those paths."""
-    if not 1 <= len(results) <= MAX_ENTRIES:
-        raise ValueError(f"An overlay takes 1 to {MAX_ENTRIES} results, not {len(results)}.")
-    paths = files.output_paths(output, *(f"overlay.{kind}" for kind in FORMATS))
-    loaded = [
-        x if isinstance(x, Deconvolution) else load_deconvolution(os.fspath(x)) for x in results
-    ]
-    names = [one.name for one in loaded]
-    if len(set(names)) < len(names):
-        loaded = [replace(one, name=f"{i}: {one.name}") for i, one in enumerate(loaded, start=1)]
-    simulated = any(one.simulated for one in loaded)
-    with files.writing(paths, force):
-        save_figure(partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated)
-    return paths
 
 
 def _write(result: Deconvolution, output: str | Path) -> None:

@@ -11,11 +11,13 @@ from scipy import sparse
 from scipy.interpolate import BSpline, make_interp_spline
 
 from cobaya_pps.arrays import Array, Matrix, apply
+from cobaya_pps.response.staircase import Staircase
 
 _DEGREE = 5
 NONE = np.empty(0)
 # With few nodes, a kernel that is used again and again is quicker written out at every multipole.
-_USES_TO_EXPAND, _NODES_TO_EXPAND = 4, 20
+_STEADY_USE, _NODES_TO_EXPAND = 4, 20
+_ENTRIES_TO_SKIP = 200_000  # From this size a kernel in steady use is worth a `Staircase`.
 
 Adjoint: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """From a derivative by one ``dl`` to those by its nodes and by its cosmology."""
@@ -88,6 +90,7 @@ class Kernel:
 
     _uses = 0
     _expanded: Array | None = None
+    _staircase: Staircase | None = None
 
     def __init__(
         self,
@@ -105,14 +108,19 @@ class Kernel:
 
     def coefficients(self, nodes: Array) -> Array:
         """`matrix` times `nodes`."""
-        return apply(self.matrix, nodes.astype(self.matrix.dtype, copy=False))
+        nodes = nodes.astype(self.matrix.dtype, copy=False)
+        if self._staircase and nodes.ndim == 1:
+            return self._staircase.times(nodes)
+        self._uses += 1
+        if self._uses == _STEADY_USE and self.matrix.size >= _ENTRIES_TO_SKIP:
+            self._staircase = Staircase(self.matrix)
+        return apply(self.matrix, nodes)
 
     def spectra(self, nodes: Array) -> Array:
         """``dl`` for `nodes` of shape ``(..., n_nodes)``."""
         if self._expanded is not None and nodes.ndim == 1:
             return nodes.dot(self._expanded).reshape(self.grid.shape)
-        self._uses += 1
-        if self._uses == _USES_TO_EXPAND and self.size <= _NODES_TO_EXPAND:
+        if self._uses == _STEADY_USE and self.size <= _NODES_TO_EXPAND:
             self._expanded = np.ascontiguousarray((self.grid.expansion @ self.matrix).T)
         flat = apply(self.grid.expansion, self.coefficients(nodes))
         return flat.reshape(*nodes.shape[:-1], *self.grid.shape)
@@ -133,7 +141,10 @@ class Kernel:
 
     def back(self, nodes: Array, slope: Array, by_extras: Array = NONE) -> tuple[Array, Array]:
         """As an `Adjoint`, from derivatives by `coefficients` and by the last of `extras`."""
-        return slope.astype(self.matrix.dtype, copy=False).dot(self.matrix), NONE
+        slope = slope.astype(self.matrix.dtype, copy=False)
+        if self._staircase:
+            return self._staircase.transposed_times(slope), NONE
+        return slope.dot(self.matrix), NONE
 
     def quick(self, n_spectra: int) -> "Kernel":
         """For the first `n_spectra` alone, in single precision."""
