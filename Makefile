@@ -2,7 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks reproduce
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+CORE := bad_input band_powers chains deconvolve emulator fast_cl faults fit hmc lensing \
+	likelihoods report spectrum tables templates
+BENCHMARKS := commands components steps deconvolution smoothing criteria chain examples hmc planck
+
+.PHONY: demo test test-oldest lint benchmarks reproduce
 
 demo: $(VENV)/.installed-base
 	$(BIN)/cobaya-run input_yaml/quickstart.yaml --output demo/quickstart --force
@@ -10,22 +15,22 @@ demo: $(VENV)/.installed-base
 	$(BIN)/cobaya-pps deconvolve input_yaml/quickstart_deconvolution.yaml --output demo/bins --force
 
 test: $(VENV)/.installed-test
-	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
+	$(PYTEST)
+
+# It pins each dependency to the lowest release in setup.cfg, so give it a VENV of its own.
+test-oldest: $(VENV)/.installed-test
+	$(BIN)/python -m pip install --quiet $$(sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg)
+	$(PYTEST) $(CORE:%=tests/test_%.py) -k 'not unpenalised_spline_peaks'
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# A missed target fails it, but only after all have run.
 benchmarks: $(VENV)/.installed-dev
-	$(BIN)/python benchmarks/steps.py
-	$(BIN)/python benchmarks/deconvolution.py
-	$(BIN)/python benchmarks/smoothing.py
-	$(BIN)/python benchmarks/criteria.py
-	$(BIN)/python benchmarks/chain.py
-	$(BIN)/python benchmarks/examples.py
-	$(BIN)/python benchmarks/hmc.py
-	$(BIN)/python benchmarks/planck.py
+	status=0; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || status=1; done; \
+		exit $$status
 
 include reproduce.mk
 

@@ -47,7 +47,7 @@ def run(command: str, *args: object, cache: Path) -> Cost:
                 memory = max(memory, sum(member.memory_info().rss for member in family))
             except psutil.NoSuchProcess:
                 pass
-            time.sleep(0.05)
+            time.sleep(min(0.05, (time.perf_counter() - start) / 20))
     if process.returncode:
         print(log.read_text(), errors.read_text())
         raise subprocess.CalledProcessError(process.returncode, line)

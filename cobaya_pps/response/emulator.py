@@ -58,7 +58,7 @@ class EmulatedResponse(LinearResponse):
         if self.exact_calls in _WARN_AT:
             _log.warning(
                 "CAMB has run for %d cosmologies that the emulator does not cover, the last at %s. "
-                "The results are right, but each costs thousands of steps. To avoid that, make "
+                "The results are right, but each costs hundreds of steps. To avoid that, make "
                 "`domain` and the priors agree.",
                 self.exact_calls,
                 ", ".join(f"{n} = {v:.4g}" for n, v in zip(self.names, cosmology, strict=True)),
