@@ -1,6 +1,6 @@
 """Planck and ACT: accuracy and speed against stock CAMB, and the example files from a cold start.
 
-Name some of `PARTS` on the command line to run only those. All of them take over an hour.
+Name some of `PARTS` on the command line to run only those. All of them take half an hour.
 """
 
 import json
