@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from cobaya_pps.components.best_fit import problem_of, spectra_source
 from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.response.boltzmann import as_installed
+from cobaya_pps.response.sampling import EVERY_L, K_BOOST
 
 
 def seconds(call: Callable[[], object], budget: float = 0.3) -> float:
@@ -40,7 +41,7 @@ def set_up(model: Model) -> float:
     args = exact.camb_args(problem_of(model).parameters.split(model.prior.reference())[1])
     runs = [args, exact.detail.args(args)] if exact.detail else [args]
     if has_mock_data(model):
-        runs.append(args | {"lSampleBoost": 50, "Accuracy.IntkAccuracyBoost": 1})
+        runs.append(args | {"lSampleBoost": EVERY_L, K_BOOST: 1})
     return seconds(lambda: _empty_model(count)) + sum(map(transfers, runs))
 
 
@@ -67,7 +68,7 @@ def product(rows: int, inner: int, columns: int = 1) -> float:
 def solve(data: int, unknowns: int) -> float:
     """A least-squares step: the normal equations, in the smaller space, and their solution."""
     small, large = sorted((data, unknowns))
-    square = _positive(small)
+    square = np.ones((small, small)) + small * np.eye(small)
     return product(small, large, small) / 2 + seconds(lambda: np.linalg.cholesky(square))
 
 
@@ -80,10 +81,6 @@ def modes(data: int, unknowns: int) -> float:
 def _modes(small: int, large: int) -> float:
     matrix = np.random.default_rng(0).random((large, small))
     return seconds(lambda: np.linalg.svd(matrix, full_matrices=False))
-
-
-def _positive(size: int) -> np.ndarray:
-    return np.ones((size, size)) + size * np.eye(size)
 
 
 @cache
@@ -132,7 +129,7 @@ def draws(count: int) -> float:
 @cache
 def sums(lmax: int) -> float:
     """CAMB's spectra at every multipole from transfer functions that it has already."""
-    args = {"H0": 69, "lmax": lmax, "lSampleBoost": 50, "DoLensing": False, "max_eta_k": 4500}
+    args = {"H0": 69, "lmax": lmax, "lSampleBoost": EVERY_L, "DoLensing": False, "max_eta_k": 4500}
     results = camb.get_transfer_functions(camb.set_params(lens_potential_accuracy=0, **args))
     return seconds(results.power_spectra_from_transfer)
 
