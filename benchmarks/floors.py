@@ -13,10 +13,10 @@ from cobaya.model import Model, get_model
 from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
+from cobaya_pps.boltzmann.runs import as_installed
+from cobaya_pps.boltzmann.sampling import EVERY_L, K_BOOST
 from cobaya_pps.components.best_fit import problem_of, spectra_source
 from cobaya_pps.components.cmb import has_mock_data
-from cobaya_pps.response.boltzmann import as_installed
-from cobaya_pps.response.sampling import EVERY_L, K_BOOST
 
 
 def seconds(call: Callable[[], object], budget: float = 0.3) -> float:

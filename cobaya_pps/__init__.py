@@ -21,7 +21,7 @@ _MODULES = {
     "TemplatePPS": "components.template_pps",
     "WMAP1": "components.wmap1",
     "compare": "report.comparison",
-    "copy_examples": "examples",
+    "copy_examples": "io.examples",
     "cross_validate": "report.smoothing",
     "deconvolve": "report.deconvolution",
     "fit": "components.best_fit",

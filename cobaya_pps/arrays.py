@@ -21,7 +21,7 @@ Matrix: TypeAlias = Any
 
 ALL_SPECTRA = ("tt", "te", "ee", "bb", "pp", "pt", "pe")
 TT, TE, EE, BB, PP = range(5)
-MAX_MULTIPOLE = 9000
+MAX_MULTIPOLE = 12_000
 
 
 def dense(matrix: Matrix) -> Array:

@@ -1,5 +1,7 @@
 """Generated data and small inputs that several test modules use."""
 
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 from cobaya import get_model
 
-from cobaya_pps.response.projection import CAMB_RELEASE
+from cobaya_pps.boltzmann import library
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.template import FixedSpectrum, TemplateOptions
 
@@ -18,8 +20,15 @@ SKY = {"cosmology": {"mnu": 0}, "experiment": {"preset": "wmap", "lmax": 400}}
 AS_THE_SKY = {"max_eta_k": 4500}  # For so few multipoles CAMB's default stops early in k.
 
 recent_camb = pytest.mark.skipif(
-    CAMB_RELEASE < (2, 1), reason="An older CAMB is too inexact to be the reference for this."
+    library.release() < (2, 1), reason="An older CAMB is too inexact to be the reference for this."
 )
+
+
+def command(name, *args, cwd, status=0):
+    line = [str(Path(sys.executable).with_name(name)), *map(str, args)]
+    done = subprocess.run(line, cwd=cwd, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
 
 
 def toy_spectra(lmax=900):
@@ -89,6 +98,21 @@ def spectra_model(spectrum, theory, lmax=400, params=None):
     """A model with no data that gives unlensed spectra."""
     probe = {"external": lambda _self: 0.0, "requires": {"unlensed_Cl": {"tt": lmax}}}
     return get_model(small_input(spectrum, theory, {"probe": probe}, params, stop_at_error=True))
+
+
+def evaluated(theory, requires, template=None, params=None):
+    """The provider of a model with no data and a fixed template, once it has been evaluated."""
+    spectrum = {"cobaya_pps.TemplatePPS": {"amplitude": 21, "n_s": 0.965, **(template or {})}}
+    probe = {"probe": {"external": lambda _self: 0.0, "requires": requires}}
+    model = get_model(small_input(spectrum, theory, probe, params, stop_at_error=True))
+    assert np.isfinite(model.logposterior({}).logpost)
+    return model.provider
+
+
+def both_theories(extra_args=None, **options):
+    """`FastCl` and stock ``camb``, with CAMB's own defaults."""
+    block = {"extra_args": extra_args or {}, **options}
+    return {"cobaya_pps.FastCl": block}, {"camb": block | {"external_primordial_pk": True}}
 
 
 def spectra_at(model, point, lmax=400):

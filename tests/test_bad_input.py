@@ -55,7 +55,7 @@ def test_spectrum(kind, options, message):
     ("kind", "options", "message"),
     [
         ("Smoothness", {"strength": -1}, "`strength` must be at least 0"),
-        ("Smoothness", {}, "`strength` is needed"),
+        ("Smoothness", {"strength": "evidence"}, "Only `cobaya-pps deconvolve` can choose"),
         ("Smoothness", {"strength": 1, "order": 3}, "`order` must be a whole number from 1 to 2"),
         ("WMAP1", {"spectra": ["ee"]}, "`spectra` must be one of tt, te"),
         ("WMAP1", {"lmax": 1200}, "`lmax` must be a whole number from 2 to 900"),
@@ -64,7 +64,7 @@ def test_spectrum(kind, options, message):
         ("WMAP1", {"lensed": True, "spectra": "te"}, "Remove `DoLensing: false`"),
         ("Simulated", {"experiment": "act"}, "`experiment` must be one of wmap, planck"),
         ("Simulated", {"experiment": {"lmax": 100}}, "needs a `preset`, or else beam_fwhm"),
-        ("Simulated", {"experiment": {"preset": "wmap", "lmax": 10**5}}, "from 2 to 9000"),
+        ("Simulated", {"experiment": {"preset": "wmap", "lmax": 10**5}}, "from 2 to 12000"),
         ("Simulated", {"spectra": ["tt", "te"]}, r"must be \[tt\] or \[tt, te, ee\]"),
         ("Simulated", {"cosmology": {"ns": 1}}, "`cosmology` cannot set `ns`"),
         ("Simulated", {"cosmology": {"tua": 0.1}}, "CAMB does not know an argument.*tua"),
@@ -116,7 +116,7 @@ def test_a_spectrum_that_only_the_penalty_or_distances_meet():
     [
         ({"fsigma8": {"z": [0.5]}}, fast_cl(), "does not compute `fsigma8`: use `camb`"),
         ({"Pk_grid": {"z": [0], "k_max": 1}}, fast_cl(), "does not compute `Pk_grid`"),
-        ({"Cl": {"tt": 9001}}, fast_cl(), "l = 9001; the limit is 9000"),
+        ({"Cl": {"tt": 12001}}, fast_cl(), "l = 12001; the limit is 12000"),
         ({"Cl": {"tb": 100}}, fast_cl(), "`Cl` has no spectrum `tb`"),
         (
             {"Cl": {"bb": 99}},

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import camb
@@ -13,7 +11,7 @@ import pytest
 from cobaya.bib import get_bib_info
 from cobaya.doc import doc_script
 from cobaya.yaml import yaml_dump_file, yaml_load
-from helpers import INPUTS, small_input
+from helpers import INPUTS, command, small_input
 
 import cobaya_pps
 from cobaya_pps import load_chain
@@ -31,13 +29,6 @@ COMPONENTS = [
     "MCMC",
     "HMC",
 ]
-
-
-def command(name, *args, cwd, status=0):
-    line = [str(Path(sys.executable).with_name(name)), *map(str, args)]
-    done = subprocess.run(line, cwd=cwd, capture_output=True, text=True, check=False)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done
 
 
 def summary(*args, cwd):

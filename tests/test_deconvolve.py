@@ -9,10 +9,10 @@ import pytest
 from cobaya.log import LoggedError
 from cobaya.yaml import yaml_dump, yaml_load
 from helpers import INPUTS, deconvolution_input, fast_cl, small_input, stock_camb
-from scipy import sparse
+from scipy import sparse, stats
 
 import cobaya_pps
-from cobaya_pps import deconvolve, load_deconvolution, simulate
+from cobaya_pps import deconvolve, load_deconvolution, simulate, write_deconvolution
 from cobaya_pps.arrays import dense
 from cobaya_pps.cli import main
 from cobaya_pps.components import inputs
@@ -84,11 +84,17 @@ def test_the_file_loads_back_as_the_same_result_and_its_inputs_repeat_it(written
 
 def test_a_file_of_format_1_opens_whole(tmp_path):
     # Simulated data. Never write this file again: a new format gets a file of its own.
-    result = load_deconvolution(Path(__file__).with_name("format1.deconvolve.npz"))
+    result = load_deconvolution(Path(__file__).parent / "stored" / "format1.deconvolve.npz")
     np.testing.assert_allclose(np.diag(result.covariance_I), result.sigma_I**2, rtol=1e-8)
     assert (len(result.k), result.nulls[0].mocks.count, result.simulated) == (12, 20, True)
     assert (result.variants[0].name, result.injections[0].name) == ("quadrupole", "step")
     assert result.summary()["ranges"][0]["k_max"] == 0.003
+    assert (result.feature_width, result.warnings) == (None, [])
+    assert result.summary()["pte"] == pytest.approx(
+        stats.chi2.sf(result.chi2, result.n_data - result.dof)
+    )
+    write_deconvolution(result, tmp_path / "again")
+    assert load_deconvolution(tmp_path / "again").summary() == result.summary()
 
 
 def test_other_files_are_refused_by_name(written, tmp_path, monkeypatch):
@@ -183,7 +189,7 @@ def test_the_command_replaces_results_only_when_told(written, tmp_path, capfd):
         (deconvolution_input({"n_bins": 2}), "at least 3 knots or bins"),
         (deconvolution_input({"k_min": 1, "k_max": 2}), "cannot fix even the smoothest"),
         (deconvolution_input({"n_bins": 450}, {"strength": 0}), "Give a positive strength"),
-        (deconvolution_input(None, {"strength": "auto!"}), "must be a number or one of evid"),
+        (deconvolution_input(None, {"strength": "auto!"}), "must be a number or one of capped"),
         (small_input({"cobaya_pps.TemplatePPS": None}), "A template has no nodes"),
         (small_input(params={"pps_2": 3}), "sets or uses `pps_2`"),
     ],

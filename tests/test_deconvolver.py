@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from cobaya_pps.arrays import TT
+from cobaya_pps.boltzmann.sampling import K_BOOST
 from cobaya_pps.inference import batch
 from cobaya_pps.inference.curvature import BandedRoot, Curvature
 from cobaya_pps.inference.deconvolver import Deconvolver
@@ -21,7 +22,6 @@ from cobaya_pps.likelihoods.base import PerMultipole
 from cobaya_pps.likelihoods.experiment import PRESETS
 from cobaya_pps.likelihoods.wmap import load_wmap1
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.sampling import K_BOOST
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum

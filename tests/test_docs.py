@@ -42,7 +42,7 @@ def test_the_tutorials_commands_find_its_bump(tutorial, monkeypatch):
         json.loads(Path(f"chains/bump.{name}.json").read_text())
         for name in ("cv", "verify", "deconvolve")
     )
-    assert cv["interval"][0] < 0.5 < cv["interval"][1]
+    assert cv["band_strength"] < cv["interval"][0] < 0.5 < cv["interval"][1]
     assert check["delta_chi2_sd"] < 0.15
     assert bins["global_p"] < 0.01
     named = re.findall(r"`(chains/\S+)`", page("docs/tutorial.md"))
@@ -67,8 +67,7 @@ def test_the_deconvolution_and_smoothing_examples_run(tmp_path, monkeypatch):
     exec(blocks("docs/deconvolution.md", "python")[0], found)
     assert found["stored"].global_p == found["result"].global_p < 0.05
     exec(blocks("docs/smoothing.md", "python")[0], found)
-    low, high = found["curve"].interval
-    assert low < found["result"].strength < high
+    assert found["curve"].band_strength == pytest.approx(found["result"].strength, rel=0.05)
 
 
 def test_the_python_reference_has_each_function_as_it_is():

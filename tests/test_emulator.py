@@ -7,12 +7,12 @@ from cobaya import get_model
 from helpers import COSMOLOGY, QUICK_CAMB, SKY, fast_cl, recent_camb, small_input, toy_spectra
 from toy import Toy, relative_error
 
+from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.components.best_fit import fit_model
 from cobaya_pps.inference.accuracy import chi2_error
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response.domain import Coordinates, Domain
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import CosmologyError
 
 PARAMS = {
     "omch2": {"prior": [0.09, 0.15]},

@@ -18,9 +18,8 @@ from helpers import (
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cobaya_pps.response import boltzmann, sampling
+from cobaya_pps.boltzmann import runs, sampling
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.products import Products
 from cobaya_pps.response.staircase import Staircase
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -71,6 +70,7 @@ def test_with_cambs_own_defaults_it_equals_cambs_own_power_law():
         likelihood={"probe": probe}, params=params | {"As": 21e-10, "ns": 0.96, "nrun": -0.02}
     )
     info["theory"] = {"camb": {"extra_args": {"lens_potential_accuracy": 0, **EVERY_L}}}
+    info["theory"]["camb"]["extra_args"]["max_eta_k"] = 4500  # Its default stops early in k.
     stock = get_model(info)
     assert_same_spectra(spectra_at(ours, [21, 0.96], 60), spectra_at(stock, [], 60), 1e-6)
     for units in ("FIRASmuK2", "FIRASK2", "muK2", "K2", "1"):
@@ -86,7 +86,7 @@ def test_with_cambs_own_defaults_it_equals_cambs_own_power_law():
 def dense_transfers():
     """CAMB at every multipole, with five times its usual sampling in k."""
     args = {**COSMOLOGY, **QUICK_CAMB, **EVERY_L, "lmax": 900, "Accuracy.IntkAccuracyBoost": 5}
-    data = boltzmann.transfers(args, Products())[0].get_cmb_transfer_data()
+    data = runs.transfers(args)[0].get_cmb_transfer_data()
     ell = data.L[:899, None].astype(float)
     kernel = 2 * 2.7255e6**2 * ell * (ell + 1) * data.delta_p_l_k[0, :899] ** 2 / data.q
     return lambda power: np.pad(np.trapezoid(kernel * power(data.q), data.q), (2, 0))[None]
@@ -127,7 +127,7 @@ def test_no_fine_bin_is_missed(dense_transfers):
 @pytest.mark.parametrize("boost", [1, 3, 8])
 def test_the_rule_for_multipoles_is_cambs(boost):
     args = {**COSMOLOGY, **QUICK_CAMB, "lmax": 500, "lSampleBoost": boost}
-    computed = boltzmann.transfers(args, Products())[0].get_cmb_transfer_data().L
+    computed = runs.transfers(args)[0].get_cmb_transfer_data().L
     ours = sampling.multipoles(boost, 500)
     np.testing.assert_array_equal(ours[ours <= 460], computed[computed <= 460])
     assert set(ours) <= set(computed)
@@ -169,8 +169,8 @@ def test_the_products_of_a_kernel_are_adjoint():
 
 
 def test_camb_runs_once_for_each_cosmology(monkeypatch):
-    calls, transfers = [], boltzmann.transfers
-    monkeypatch.setattr(boltzmann, "transfers", lambda *a: calls.append(a[0]) or transfers(*a))
+    calls, transfers = [], runs.transfers
+    monkeypatch.setattr(runs, "transfers", lambda a, **k: calls.append(a) or transfers(a, **k))
     model = spectra_model(None, fast_cl(), params={"tau": {"prior": [0.02, 0.1]}, "zrei": None})
     for tau, amplitude in ((0.05, 3.0), (0.05, 3.1), (0.06, 3.1), (0.05, 3.2)):
         model.logpost([tau, *[amplitude] * 5])

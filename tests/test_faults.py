@@ -18,7 +18,8 @@ import pytest
 from helpers import deconvolution_input, small_input
 from toy import Toy
 
-from cobaya_pps import archives, deconvolve, files, fit, load_chain, load_deconvolution, simulate
+from cobaya_pps import deconvolve, fit, load_chain, load_deconvolution, simulate
+from cobaya_pps.io import archives, files
 
 TRAINING = """
 import os, signal, sys, time
@@ -230,7 +231,7 @@ def test_new_skies_replace_all_the_old_ones_and_nothing_else(tmp_path):
 
 HOLD = """
 import sys, time
-from cobaya_pps import files
+from cobaya_pps.io import files
 paths = files.output_paths(sys.argv[1], "fit.json", "fit.covmat")
 with files.writing(paths, force=True):
     files.write_text(paths[0], "half of a new result")

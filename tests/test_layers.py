@@ -10,8 +10,9 @@ import pytest
 import cobaya_pps
 
 PACKAGE = Path(cobaya_pps.__path__[0])
-LAYERS = ["", "spectrum", "likelihoods", "response", "inference", "components", "report", "cli"]
-FIRST_IN = {"camb": "response", "cobaya": "components", "getdist": "report", "matplotlib": "report"}
+NUMERICS = ["io", "spectrum", "likelihoods", "boltzmann", "response", "inference"]
+LAYERS = ["", *NUMERICS, "bridge", "components", "report", "cli"]
+FIRST_IN = {"cobaya": "bridge", "getdist": "report", "matplotlib": "report"}
 
 
 def imports(path):
@@ -44,8 +45,8 @@ def test_imports_point_down(layer):
 @pytest.mark.parametrize(
     ("layers", "absent"),
     [
-        (LAYERS[1:5], {"cobaya", "matplotlib", "getdist"}),
-        (LAYERS[1:3], {"camb"}),
+        (NUMERICS, {"cobaya", "matplotlib", "getdist"}),
+        (LAYERS[1:], {"camb", "getdist.plots"}),
         (["cli"], {"cobaya", "matplotlib", "camb", "numpy"}),
     ],
 )

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import eval_jacobi, gammaln
 
+from cobaya_pps.boltzmann.sampling import K_BOOST, multipoles
 from cobaya_pps.components.best_fit import problem_of
 from cobaya_pps.response.continuation import LAST, PotentialTail, template
 from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.lensing import Lensing
-from cobaya_pps.response.sampling import K_BOOST, multipoles
 from cobaya_pps.response.wigner import wigner_d
 
 LMAX = 900

@@ -53,12 +53,12 @@ def test_two_chains_share_one_training_and_resume_only_together(tmp_path):
     params, sampler = {"tau": {"prior": [0.03, 0.1]}}, {"cobaya_pps.HMC": {"min_ess": 150}}
     info = small_input(None, fast_cl(emulate=True, cache=False), None, params, sampler=sampler)
     info |= {"output": str(tmp_path / "run"), "debug": 20}
-    spied = "cobaya_pps.response.boltzmann", "transfers"
+    spied = "cobaya_pps.boltzmann.runs", "transfers"
     done, calls = mpirun(tmp_path, info, spied, "cobaya.run:run_script", "in.yaml")
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("The emulator passed") == 1
     runs = int(done.stdout.partition(" CAMB runs,")[0].rpartition("(")[2])
-    assert sum(calls) == runs
+    assert sum(calls) == runs + 2  # Each rank also checks its own CAMB.
     assert min(calls) >= runs // 2 - 2
     chain = load_chain(tmp_path / "run")
     first, second = (part["tau"].to_numpy() for part in chain.collections)

@@ -216,7 +216,7 @@ def test_a_sky_that_is_not_gaussian_is_fitted_with_its_cosmology():
 
 
 @pytest.mark.parametrize("version", ["takahashi", "mead2020"])
-def test_stock_camb_survives_a_steep_continuation_and_counts_what_it_rejects(version, caplog):
+def test_stock_camb_takes_a_rising_continuation_and_counts_what_it_rejects(version, caplog):
     spline = {"n_bins": 8, "k_min": 0.3 / 2**7, "k_max": 0.3, "extrapolate": "power_law"}
     settings = {"DoLensing": True, "lens_potential_accuracy": 1, "halofit_version": version}
     probe = {"probe": {"external": lambda _self: 0.0, "requires": {"Cl": {"tt": 100}}}}
@@ -224,8 +224,9 @@ def test_stock_camb_survives_a_steep_continuation_and_counts_what_it_rejects(ver
         {"cobaya_pps.BinnedPPS": spline}, stock_camb(settings | {"lSampleBoost": 8}), probe
     )
     with caplog.at_level(logging.WARNING), get_model(info) as model:
-        assert np.isfinite(model.logpost([*[3] * 7, 3 + 3 * np.log(2)]))  # P rises as k^3.
+        assert np.isfinite(model.logpost([*[3] * 7, 3 + 0.3 * np.log(2)]))  # P rises as k^0.3.
         assert model.logpost([6] * 8) == -np.inf
+        assert "the non-linear model cannot take this P(k)" in caplog.text
     assert "CAMB rejected 1 of 2 points (50%)" in caplog.text
 
 

@@ -6,6 +6,7 @@ import cobaya
 import numpy as np
 import pytest
 from cobaya import get_model
+from cobaya.cosmo_input import create_input
 from cobaya.yaml import yaml_load
 from helpers import INPUTS
 
@@ -69,3 +70,20 @@ def test_the_example_files_describe_a_model(real_planck, real_act, name):
     with inputs.build_model(info, quiet=True) as model:
         assert {"tau", "omch2", "A_planck", "pps_12"} <= set(model.prior.params)
         assert model.theory["cobaya_pps.FastCl.cosmology"].source.exact.products.lensed
+
+
+def test_cobayas_own_standard_input_runs_once_changed_as_the_manual_says(real_planck):
+    info = create_input(preset="planck_2018_camb")
+    info["likelihood"] = {"planck_2018_highl_plik.TTTEEE_lite_native": None}
+    for name, value in BEST.items():
+        info["params"][name] = {"value": value, "drop": name == "theta_MC_100"}
+    point = {"logA": 3.044, "ns": 0.965, "A_planck": 1}
+    stock = get_model(info).logposterior(point, as_dict=True)["derived"]
+    info["theory"] = {"cobaya_pps.TemplatePPS": None, "cobaya_pps.FastCl": info["theory"]["camb"]}
+    for name in ("logA", "As", "ns"):
+        del info["params"][name]
+    point = {"pps_amplitude": 3.044, "pps_n_s": 0.965, "A_planck": 1}
+    ours = get_model(info).logposterior(point, as_dict=True)["derived"]
+    shared = [name for name in stock if name in ours and not name.startswith("chi2")]
+    assert {"A", "clamp", "sigma8", "rdrag"} <= set(shared)
+    assert [ours[name] for name in shared] == pytest.approx([stock[x] for x in shared], rel=2e-4)

@@ -156,7 +156,9 @@ def test_the_default_rule_recovers_a_bump_better_than_s_equals_n(bumpy):
 
 
 def test_deconvolve_chooses_by_the_evidence_for_the_data_and_for_each_mock(bumpy):
-    info = deconvolution_input(None, {"strength": None}, BUMP, mocks=200, inject=[BUMP["spectrum"]])
+    info = deconvolution_input(
+        None, {"strength": "evidence"}, BUMP, mocks=200, inject=[BUMP["spectrum"]]
+    )
     result = deconvolve(info)
     assert "strength: evidence" in result.inputs
     assert 5 < result.dof < 20
@@ -164,7 +166,7 @@ def test_deconvolve_chooses_by_the_evidence_for_the_data_and_for_each_mock(bumpy
     assert 0.4 < np.mean(of_null == of_null.max()) < 0.8
     assert of_bump.min() < result.strength < of_bump.max() < np.median(of_null)
     featureless = deconvolve(
-        deconvolution_input(None, {"strength": None}, {"scatter": False}, mocks=0)
+        deconvolution_input(None, {"strength": "evidence"}, {"scatter": False}, mocks=0)
     )
     assert "ask for no feature" in featureless.notes[0]
 
@@ -181,7 +183,9 @@ def test_deconvolve_chooses_by_the_evidence_for_the_data_and_for_each_mock(bumpy
 )
 def test_an_optimum_at_the_end_of_the_scan_is_a_bound(scores, verdict):
     strengths = np.array([0, 0.1, 1, 10, 100])
-    curve = CrossValidation("gcv", strengths, np.array(scores), None, 0.02, strengths, False, [])
+    fit = {"chi2": 90, "n_data": 100, "pte": 0.6, "misfit": False, "warnings": []}
+    scored = "gcv", strengths, np.array(scores), None, 0.02, strengths
+    curve = CrossValidation(*scored, False, [], 0.01, 0.15, {}, **fit)
     assert curve.verdict() == verdict
 
 

@@ -11,13 +11,19 @@ from helpers import small_input
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cobaya_pps import tables
 from cobaya_pps.arrays import BB, EE, PP, TE, TT
+from cobaya_pps.io import tables
+from cobaya_pps.io.headers import Column, read_columns
+from cobaya_pps.io.tables import Table, read_table
 from cobaya_pps.likelihoods import wmap_files
-from cobaya_pps.likelihoods.band_files import between, read_bands
-from cobaya_pps.tables import read_table
+from cobaya_pps.likelihoods.band_files import between, read_bands, read_windows
 
 FIRST = np.arange(2, 2490, 30)
+
+
+def k_and_p(path):
+    found = read_columns(Table(path), {"k": Column("k", "k"), "p": Column("P", "pk?")}, "kp")
+    return np.column_stack([found["k"], found["p"]])
 
 
 @given(
@@ -42,7 +48,7 @@ def test_ordinary_ways_of_saving_give_the_same_table(
     "text",
     [
         "P,k\n1e-100,0.5\n3,2\n",
-        "# note  k [1/Mpc]  P(k)  other\nx 0.5 1e-100 7\ny 2 3 8\n",
+        "# note  k [1]  P(k)  other\nx 0.5 1e-100 7\ny 2 3 8\n",
         "0,5;1e-100\n2;3\n",
         "0.5 0.1-099\n2 3\n",
         "first,0.5,1e-100,\nsecond,2,3,\n",
@@ -53,7 +59,7 @@ def test_ordinary_ways_of_saving_give_the_same_table(
 def test_headers_labels_and_other_spellings(tmp_path, text, packed):
     path = tmp_path / ("t.gz" if packed else "t")
     path.write_bytes(gzip.compress(text.encode()) if packed else text.encode())
-    np.testing.assert_array_equal(read_table(path, ["k", "p"]), [[0.5, 1e-100], [2, 3]])
+    np.testing.assert_array_equal(k_and_p(path), [[0.5, 1e-100], [2, 3]])
 
 
 @pytest.mark.parametrize(
@@ -66,7 +72,7 @@ def test_headers_labels_and_other_spellings(tmp_path, text, packed):
         (b"1;2\n3;1,234\n", "line 2, .*decimal point"),
         (b"1,5,2,5\n", "line 1, has 4 values, not 2.*decimal point"),
         (b"1 2\n3 inf\n", "line 2, holds something other than a finite number"),
-        (b"mine,k\n1,2\n", "line 1, names its columns in another order"),
+        (b"mine,k\n1,2\n", "calls column 2 'k', where P is expected"),
         ("1 2\n".encode("utf-16"), "not UTF-8"),
         (gzip.compress(b"1 2\n", mtime=0), "gzipped name it"),
     ],
@@ -74,14 +80,13 @@ def test_headers_labels_and_other_spellings(tmp_path, text, packed):
 def test_what_is_ambiguous_is_named_by_file_and_line(tmp_path, content, message):
     (tmp_path / "t.txt").write_bytes(content)
     with pytest.raises(ValueError, match=f"t.txt.*{message}"):
-        read_table(tmp_path / "t.txt", ["k", "p"])
+        k_and_p(tmp_path / "t.txt")
 
 
 def test_a_numbered_series_of_columns_is_put_in_order(tmp_path):
-    names = [tables.MULTIPOLE, *[tables.NUMBERED] * 2]
-    for text in ("band10,band9,l\n3,2,1", "l,at600,at400\n1,2,3", "l w0 w1\n- - -\n1 2 3"):
+    for text in ("band10,band9,l\n3,1,2", "l,at600,at400\n2,1,3", "l w0 w1\n- - -\n2 1 3"):
         (tmp_path / "t").write_text(text)
-        assert read_table(tmp_path / "t", names).tolist() == [[1, 2, 3]]
+        assert read_windows(tmp_path / "t", 2).toarray().tolist() == [[0, 0, 1], [0, 0, 3]]
 
 
 def test_a_file_past_the_limit_is_refused_even_if_it_is_packed(tmp_path, monkeypatch):

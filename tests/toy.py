@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from cobaya_pps.boltzmann.library import CosmologyError
+from cobaya_pps.boltzmann.runs import derived_names
 from cobaya_pps.response import emulator
-from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.domain import Coordinates, Domain
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import CosmologyError, Kernel
+from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline

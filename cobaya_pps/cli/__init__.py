@@ -21,6 +21,9 @@ from cobaya_pps.cli import (
     verify,
 )
 
+FAILED_CHECK = 3
+"""The exit status of a check that ran and failed. Bad input gives 1, and bad flags 2."""
+
 _COMMANDS = {
     "init": init,
     "fit": fit,
@@ -57,7 +60,7 @@ def _run(args: argparse.Namespace) -> int:
         print(f"cobaya-pps {args.command}: {error}", file=sys.stderr)
         return 1
     print(json.dumps(summary, indent=2) if args.json else text)
-    return 0
+    return 0 if summary.get("passed", True) else FAILED_CHECK
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -10,7 +10,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--strength",
         type=_number_or_rule,
-        help="a number, evidence, gcv or discrepancy (default: that of Smoothness, or evidence)",
+        help="a number, capped_evidence, evidence, gcv or discrepancy "
+        "(default: that of Smoothness, or capped_evidence)",
     )
     add_mocks(parser, "mocks of each null and injection, or 0 for none")
     add_cosmology(parser)

@@ -13,12 +13,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Outcome:
     from cobaya_pps.components import inputs
     from cobaya_pps.components.best_fit import fit
+    from cobaya_pps.inference.goodness import leading
 
     info = inputs.load(args.input)
     output = args.output or info.get("output")
     result = fit(info, output=output, packages_path=args.packages_path, force=args.force)
     data = "simulated data" if result.simulated else "the data"
-    lines = [f"chi2 of {data}: {result.chi2:.2f}; penalty: {result.penalty:.3g}"]
+    lines = leading(result.warnings)
+    lines.append(f"Fit to {data}: {result.describe_fit()}; penalty {result.penalty:.3g}")
     width, sd = max(map(len, result.params)), result.sd
     for name, value in result.params.items():
         error = f" +- {sd[name]:.2g}" if name in sd else ""

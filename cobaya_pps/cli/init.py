@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from cobaya_pps.cli.arguments import Outcome
-from cobaya_pps.examples import copy_examples
+from cobaya_pps.io.examples import copy_examples
 
 
 def add_arguments(parser: ArgumentParser) -> None:

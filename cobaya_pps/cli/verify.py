@@ -23,6 +23,7 @@ def run(args: Namespace) -> Outcome:
 
     from cobaya_pps.components.chain import chain_root
     from cobaya_pps.components.verification import verify
+    from cobaya_pps.inference.goodness import leading
 
     result = verify(
         args.root,
@@ -34,6 +35,7 @@ def run(args: Namespace) -> Outcome:
         force=args.force,
     )
     lines = [
+        *leading(result.warnings),
         f"chi2 of the chain minus stock CAMB's, over {len(result.delta_chi2)} samples"
         + (" of simulated data:" if result.simulated else ":"),
         f"  scatter {result.delta_chi2_sd:.3f}",
@@ -42,6 +44,4 @@ def run(args: Namespace) -> Outcome:
     if result.derived_error:
         name, error = max(result.derived_error.items(), key=lambda item: item[1])
         lines.append(f"Largest error of a derived parameter: {error:.2g} sigma, in {name}")
-    if result.n_rejected:
-        lines.append(f"Stock CAMB gave a zero posterior at {result.n_rejected} further samples.")
     return result.summary(), "\n".join(lines)

@@ -6,7 +6,8 @@ dataset:
 path:
 # Your tables of D_l in uK^2, as {tt: FILE, te: FILE}; also ee, bb, and pp as [l(l+1)]^2 C_l/2pi
 data:
-# What their columns are: l, lmin, lmax, D_l, error, error_low, error_high or skip
+# What their columns are: l, lmin, lmax, D_l, error, error_low, error_high, variance or skip.
+# A header that names them comes first
 columns: [l, D_l, error]
 # Without windows or edges, if multipoles are missing: adjacent for bins that reach halfway to
 # their neighbours, or points for D_l at that l

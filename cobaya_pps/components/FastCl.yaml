@@ -13,4 +13,8 @@ domain:
 # Folder for CAMB's runs, or false for none.
 # By default $COBAYA_PPS_CACHE, or else the user's cache folder
 cache:
+# As in the `camb` block: a folder with your own CAMB, or `global` for the one on Python's path.
+# By default the one in Cobaya's packages folder, if there is one
+path:
+ignore_obsolete: false
 speed: 30000

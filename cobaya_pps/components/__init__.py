@@ -1,1 +1,8 @@
 """The Cobaya components, and a Cobaya input turned into a problem, a fit or a check."""
+
+from cobaya_pps.bridge.guest import logging_as_found
+
+# This module logs as it loads, which gives the root logger a handler. Cobaya then adds its own, and
+# every line would print twice.
+with logging_as_found():
+    import cobaya.functions  # noqa: F401

@@ -90,7 +90,15 @@ class AtCosmology:
         self.measured = measured
         self._prior = pinned.prior_about(x, self.free)
         self.likelihood = self.with_free(self.measured)
-        self._fitting = partial(Deconvolver, spectrum, model.penalty, bounds, kernel, smooth=smooth)
+        self._fitting = partial(
+            Deconvolver,
+            spectrum,
+            model.penalty,
+            bounds,
+            kernel,
+            smooth=smooth,
+            ceiling=model.ceiling,
+        )
         self.deconvolver = self._fitting(self.likelihood)
 
     def windows(self, reach: tuple[float, float], options: ScanOptions) -> Windows:

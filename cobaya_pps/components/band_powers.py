@@ -14,6 +14,7 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import ALL_SPECTRA, BB, MAX_MULTIPOLE, PP, Array
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.io import provenance
 from cobaya_pps.likelihoods import band_files
 from cobaya_pps.likelihoods.bands import Bands
 from cobaya_pps.likelihoods.base import CmbLikelihood
@@ -149,7 +150,7 @@ class BandPowers(CmbComponent):
                 raise ValueError(f"`{option}` goes with your own `data`, not with a `dataset`.")
         installed = Path(self.packages_path or ".", "data", dataset.folder)
         try:
-            return dataset.read(installed if self.path is None else Path(self.path).expanduser())
+            return dataset.read(installed if self.path is None else provenance.locate(self.path))
         except (FileNotFoundError, NotADirectoryError) as error:
             raise ComponentNotInstalledError(
                 self.log,
@@ -160,7 +161,7 @@ class BandPowers(CmbComponent):
 
     def _read_own(self) -> Bands:
         def locate(option: str, name: Any) -> Path:
-            path = Path(str(self.path or ".")).expanduser() / Path(str(name)).expanduser()
+            path = provenance.locate(self.path or ".") / Path(str(name)).expanduser()
             if not path.is_file():
                 raise ValueError(f"`{option}` names {path}, which is not a file.")
             return path

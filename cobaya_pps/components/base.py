@@ -1,5 +1,6 @@
 """What the theory and likelihood components share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -10,7 +11,9 @@ from cobaya.model import Model
 from cobaya.theory import Theory
 
 from cobaya_pps import checks
+from cobaya_pps.bridge.internals import current_run
 from cobaya_pps.components import record
+from cobaya_pps.io import provenance
 
 Kind = TypeVar("Kind")
 
@@ -30,7 +33,7 @@ def find_all(model: Model, kind: type[Kind]) -> list[Kind]:
 
 
 class Component(Theory):
-    """A component that refuses options other than those that its chain was run with."""
+    """A component that refuses options, files and functions other than its chain's."""
 
     _unrecorded: tuple[str, ...] = ()
     _inputs: Any = None
@@ -45,12 +48,17 @@ class Component(Theory):
             setattr(self, name, checks.with_numbers(getattr(self, name)))
         with logged(self):
             self._record = record.make_record({name: getattr(self, name) for name in names})
-            for old in (
-                self.version,
-                record.record_beside_minimum(self.get_kind(), self.get_name()),
-            ):
-                record.compare_records(old, self._record)
-            self.set_up()
+            self._stored = record.stored_record(self.version, self.get_kind(), self.get_name())
+            record.compare_records(self._stored, self._record)
+            with provenance.tracking(record.inputs_of(self._stored)) as read:
+                self.set_up()
+        if read.files or read.functions:
+            self._record["inputs"] = json.dumps(read.record())
+        if (run := current_run()) and run.is_post:
+            run.record(self.get_kind(), self.get_name(), self._record)
+
+    def validate_info(self, name: str, value: Any, annotations: dict[str, Any]) -> None:
+        """Left to `set_up`. Cobaya's own check ends in a traceback."""
 
     def set_up(self) -> None:
         """Check the options and build what needs nothing else. Raise ValueError for bad input."""

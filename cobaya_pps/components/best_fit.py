@@ -9,19 +9,21 @@ import numpy as np
 from cobaya.model import Model
 from cobaya.theories.camb.camb import CambTransfers
 
-from cobaya_pps import files
 from cobaya_pps.arrays import Array
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
+from cobaya_pps.components.data_sets import data_sets
 from cobaya_pps.components.problem import make_problem
-from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.source import SPECTRA_PRODUCTS, Source, Wanted, cache_folder
+from cobaya_pps.inference.goodness import Goodness, assess
 from cobaya_pps.inference.newton import Optimum
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.inference.search import find_peak
+from cobaya_pps.io import files, provenance
 from cobaya_pps.parallel import blas_threads
 
 # Settings of stock camb that concern its own handling of P(k), and not the transfer functions.
@@ -31,12 +33,13 @@ _NOT_FOR_KERNEL = (
     "Accuracy.lSampleBoost",
     "redshifts",
     "kmax",
+    "k_per_logint",
 )
 
 
-@dataclass(frozen=True)
-class FitResult:
-    """The peak of the posterior.
+@dataclass(frozen=True, eq=False)
+class FitResult(Goodness):
+    """The peak of the posterior, with its `Goodness` of fit.
 
     Attributes
     ----------
@@ -47,22 +50,22 @@ class FitResult:
     covariance
         The Gaussian approximation at the peak, with each flat prior counted as a Gaussian of the
         same variance. It serves as a proposal; a chain gives the true errors.
-    chi2
-        Of the data alone: every likelihood but `Smoothness`.
     penalty
         The strength times the roughness.
     at_bound
         The parameters whose best value is a limit of their prior.
+    provenance
+        The versions, files and functions that it was made from.
     """
 
     params: dict[str, float]
     sampled: list[str]
     covariance: Array
-    chi2: float
     penalty: float
     at_bound: list[str]
     iterations: int
     simulated: bool
+    provenance: dict[str, Any]
 
     @property
     def sd(self) -> dict[str, float]:
@@ -82,6 +85,7 @@ class NotConverged(ValueError):
         self.best = best
 
 
+@public
 def fit(
     source: inputs.Source,
     *,
@@ -134,22 +138,22 @@ def fit_with_problem(model: Model) -> tuple[FitResult, Problem]:
     point = model.logposterior(best.x, as_dict=True, cached=False)
     if not np.isfinite(point["logpost"]):
         raise ValueError("The model gives a zero posterior at the best fit that was found.")
-    of_data = dict(point["loglikes"])
-    for smoothness in find_all(model, Smoothness):
-        del of_data[smoothness.get_name()]
+    data = data_sets(model, {name: -2 * value for name, value in point["loglikes"].items()})
+    fitted = float(np.sum((best.curvature.data @ covariance) * best.curvature.data))
     values = {**dict(zip(parameters.names, best.x, strict=True)), **point["derived"]}
     result = FitResult(
         params={name: float(value) for name, value in values.items()},
         sampled=list(parameters.names),
         covariance=covariance,
-        chi2=float(-2 * sum(of_data.values())),
         penalty=problem.penalty_at(best.x),
         at_bound=list(compress(parameters.names, parameters.at_bound(best.x))),
         iterations=best.iterations,
         simulated=has_mock_data(model),
+        provenance=provenance.summary(),
+        **assess(data, fitted).goodness(),
     )
     if not best.converged:
-        raise NotConverged(failure(best), result)
+        raise NotConverged(" ".join([*result.warnings * result.misfit, failure(best)]), result)
     return result, problem
 
 
@@ -180,6 +184,10 @@ def spectra_source(model: Model) -> Source:
         of_hmcode = {k: v for k, v in camb.nonlin_args.items() if v is not None}
         names = [*transfers.input_params, *camb.input_params]
         given = CambInputs.of(model, names, settings | of_hmcode)
+        if transfers.requires or getattr(camb, "use_non_linear_ratio", False):
+            raise ValueError(
+                "The fit cannot handle a `camb` that takes inputs from another theory."
+            )
         if limitation := given.limitation():
             raise ValueError(f"The fit cannot handle {limitation}.")
         if wanted.lmax:

@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 from cobaya import mpi
 from cobaya.collection import SampleCollection
-from cobaya.input import load_input_file
 from cobaya.model import DummyModel
 from cobaya.output import OutputReadOnly
 from cobaya.yaml import yaml_load_file
 
-from cobaya_pps import checks, files
+from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.bridge.guest import public
+from cobaya_pps.components import inputs
 from cobaya_pps.components.smoothness import ROUGHNESS
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.io import files
 
 BURN_IN = 0.3
 """The fraction to drop of a chain that did not start at the best fit."""
@@ -38,11 +40,15 @@ class Chain:
         The run's full input, from its ``updated.yaml``.
     collections
         Cobaya's samples, one collection for each parallel chain.
+    sampler, is_markov
+        The options of the sampler that made it, and whether its rows are a Markov chain.
     """
 
     root: str
     info: dict[str, Any]
     collections: list[Any]
+    sampler: dict[str, Any]
+    is_markov: bool
 
     @property
     def name(self) -> str:
@@ -69,11 +75,25 @@ class Chain:
     def effective_samples(self) -> dict[str, float]:
         """For each of `params`; infinite for one that is constant."""
         tables = [part.data for part in self.collections]
+        if not self.is_markov:  # Nested samples are independent, but in order of likelihood.
+            count = float(self.weights.sum() ** 2 / np.sum(self.weights**2))
+            return {name: count if np.ptp(self[name]) else np.inf for name in self.params}
         counts = effective_samples(
             [table[self.params].to_numpy(float) for table in tables],
             [table["weight"].to_numpy(float) for table in tables],
         )
         return dict(zip(self.params, counts.tolist(), strict=True))
+
+    def upgrades(self, camb: str | None) -> list[str]:
+        """A warning if the chain was run with a version of CAMB other than `camb`."""
+        records = [(block or {}).get("version") for block in self.info.get("theory", {}).values()]
+        used = [x.get("camb") for x in records if isinstance(x, dict)]
+        used.append((self.info.get("theory", {}).get("camb") or {}).get("version"))
+        return [
+            f"The chain was run with CAMB {old}, and is compared here with CAMB {camb}."
+            for old in used
+            if old and camb and old != camb
+        ]
 
     def to_getdist(self) -> Any:
         """The samples as GetDist's ``MCSamples``."""
@@ -88,9 +108,14 @@ def is_statistic(name: str) -> bool:
 def chain_root(given: str | Path) -> str:
     """The output prefix that `given` is, or that it names if it is a YAML file."""
     name = str(given)
-    return str(load_input_file(name)["output"]) if name.endswith((".yaml", ".yml")) else name
+    if not name.endswith((".yaml", ".yml")):
+        return name
+    if not (output := inputs.load(name, is_model=False).get("output")):
+        raise ValueError(f"{name} has no `output`, so it names no chain. Give the chain's prefix.")
+    return str(output)
 
 
+@public
 def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
     """Read a chain.
 
@@ -100,7 +125,8 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
         Its output prefix, or the YAML file that names it.
     burn_in
         The fraction to drop from the start of each parallel chain. By default 0.3, or none if
-        `HMC` made it, `MCMC` started at the best fit, or ``post`` has skipped samples already.
+        `HMC` or a nested sampler made it, `MCMC` started at the best fit, or ``post``
+        has skipped samples already.
     """
     root = chain_root(root)
     if not (described := files.output_path(root, "updated.yaml")).is_file():
@@ -109,8 +135,12 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
         )
     output = OutputReadOnly(prefix=root)
     info = output.get_updated_info()
+    name, sampler = _sampler(root, info)
+    is_markov = sampler.get("sampler_type", "nested" if "polychord" in name else "mcmc") == "mcmc"
     if burn_in is None:
-        burn_in = 0.0 if _is_burnt_in(root, info) else BURN_IN
+        is_skipped = (info.get("post") or {}).get("skip")
+        is_burnt_in = is_skipped or sampler.get("start") == "fit" or "max_warm_up" in sampler
+        burn_in = BURN_IN if is_markov and not is_burnt_in else 0.0
     if (burn_in := checks.number("burn_in", burn_in, at_least=0)) >= 1:
         raise ValueError(f"`burn_in` is a fraction below 1, not {burn_in:g}.")
     model = DummyModel(info["params"], info["likelihood"], info.get("prior"))
@@ -118,7 +148,7 @@ def load_chain(root: str | Path, burn_in: float | None = None) -> Chain:
     if (rows := sum(map(len, collections))) < _LEAST_ROWS:
         raise ValueError(f"{root} has only {rows} samples after its burn-in. Let it run longer.")
     collections[0].reset_temperature(with_batch=collections[1:])
-    return Chain(root, info, collections)
+    return Chain(root, info, collections, sampler, is_markov)
 
 
 def prepare_to_resume(output: Any) -> None:
@@ -149,13 +179,10 @@ def _drop_unfinished_row(path: Path) -> bool:
     return True
 
 
-def _is_burnt_in(root: str, info: dict[str, Any]) -> bool:
+def _sampler(root: str, info: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Its name in lower case, and its options."""
     given = files.output_path(root, "input.yaml")
     if "sampler" not in info and given.is_file():  # After `post`, only this file has the sampler.
         info = yaml_load_file(str(given))
-    samplers = (info.get("sampler") or {}).values()
-    skipped = (info.get("post") or {}).get("skip")
-    return bool(skipped) or any(
-        options.get("start") == "fit" or "max_warm_up" in options
-        for options in filter(None, samplers)
-    )
+    name, options = next(iter((info.get("sampler") or {"": None}).items()))
+    return name.lower(), options or {}

@@ -45,6 +45,11 @@ class CmbComponent(Component, Likelihood):
             return defaults
         return {**defaults, "params": {HELD_OUT: {"derived": True, "latex": r"\chi^2_\mathrm{CV}"}}}
 
+    @property
+    def noiseless(self) -> int:
+        """How many of its data are simulated without scatter."""
+        return 0
+
     def load(self) -> CmbLikelihood:
         """Build the likelihood from the options."""
         raise NotImplementedError

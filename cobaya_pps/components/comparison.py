@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from cobaya.model import Model
 
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
-from cobaya_pps.components.best_fit import fit_with_problem
+from cobaya_pps.components.best_fit import FitResult, fit_with_problem
 from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.inference.goodness import Goodness
 from cobaya_pps.inference.laplace import Laplace
+from cobaya_pps.io import provenance
 from cobaya_pps.parallel import blas_threads
 
 MAX_MODELS = 20
@@ -24,26 +25,24 @@ _NOT_DATA = ("input_params", "output_params", "speed", "path", "stop_at_error")
 _MOST_BEYOND_BOUNDS = 0.1
 
 
-@dataclass(frozen=True)
-class Compared:
-    """One model at its best fit.
+@dataclass(frozen=True, eq=False)
+class Compared(Goodness):
+    """One model at its best fit, with its `Goodness` of fit.
 
     Attributes
     ----------
     dof
         `n_params`, less what a penalty takes over. It is the p of AIC = chi2 + 2p and of
         BIC = chi2 + p ln `n_data`.
-    n_data, bic
+    bic
         None if another package's likelihood has data that cannot be counted.
     ln_evidence
         By Laplace's method, up to a constant that the data fix; None where `note` says why not.
     """
 
     name: str
-    chi2: float
     n_params: int
     dof: float
-    n_data: int | None
     aic: float
     bic: float | None
     ln_evidence: float | None
@@ -56,10 +55,17 @@ class Comparison:
 
     models: list[Compared]
     simulated: bool
+    provenance: dict[str, Any]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of each model, under its name."""
+        return [f"{one.name}: {warning}" for one in self.models for warning in one.warnings]
 
     def summary(self) -> dict[str, Any]:
-        """The numbers, in types that JSON takes."""
-        return asdict(self)
+        """The numbers, in types that JSON takes, led by those of the model that fits best."""
+        best = min(self.models, key=lambda one: one.chi2)
+        return best.goodness() | {"warnings": self.warnings} | asdict(self)
 
 
 def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) -> Comparison:
@@ -81,8 +87,10 @@ def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) 
             best, problem = fit_with_problem(model)
             with blas_threads(len(best.sampled)):
                 peak = Laplace(problem, np.array([best.params[p] for p in best.sampled]))
-                rows.append(_row(name, best.chi2, model, peak))
-    return Comparison(rows, best.simulated)
+                rows.append(_row(name, best, model, peak))
+    if all(row.misfit for row in rows):
+        rows = [replace(row, ln_evidence=None, note="No evidence: no model fits.") for row in rows]
+    return Comparison(rows, best.simulated, provenance.summary())
 
 
 def _data(model: Model) -> tuple[list[Any], dict[str, Any]]:
@@ -101,12 +109,10 @@ def _data(model: Model) -> tuple[list[Any], dict[str, Any]]:
     return sorted(own), others
 
 
-def _row(name: str, chi2: float, model: Model, peak: Laplace) -> Compared:
+def _row(name: str, best: FitResult, model: Model, peak: Laplace) -> Compared:
     problem, count = peak.problem, len(peak.x)
     dof = peak.free_parameters() if problem.strength else float(count)
-    counted = {other.name for other in foreign_likelihoods(model) if other.product}
-    countable = set(_data(model)[1]) <= counted and not problem.opaque
-    n_data = problem.likelihood.size if countable and problem.likelihood else None
+    chi2, n_data = best.chi2, best.n_data
     flat = np.array([pdf.dist.name == "uniform" for pdf in model.prior.pdf])
     widths = np.where(flat, problem.parameters.upper - problem.parameters.lower, 1)
     obstacle = _obstacle(
@@ -114,10 +120,9 @@ def _row(name: str, chi2: float, model: Model, peak: Laplace) -> Compared:
     )
     return Compared(
         name=name,
-        chi2=chi2,
+        **best.goodness(),
         n_params=count,
         dof=dof,
-        n_data=n_data,
         aic=chi2 + 2 * dof,
         bic=None if n_data is None else chi2 + dof * float(np.log(n_data)),
         ln_evidence=None if obstacle else peak.ln_evidence(widths),

@@ -4,29 +4,24 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import camb
 import numpy as np
 from cobaya.log import LoggedError
 from cobaya.model import Model
 from cobaya.theory import HelperTheory
 
 from cobaya_pps import checks
+from cobaya_pps.boltzmann import library, runs
+from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.components.base import logged
-from cobaya_pps.components.camb_inputs import RENAMES, CambInputs, camb_name
+from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.emulation import emulate
-from cobaya_pps.components.provided import DISTANCES, ProvidesDistances
+from cobaya_pps.components.provided import DENSITIES, DISTANCES, ProvidesDistances
 from cobaya_pps.components.rejections import Rejections
 from cobaya_pps.components.sampled import explore, input_values, prior_box, starting_point
 from cobaya_pps.components.source import Source, Wanted, cache_folder
-from cobaya_pps.response import boltzmann
 from cobaya_pps.response.distances import MAX_REDSHIFT
 from cobaya_pps.response.emulator import EmulatedResponse
-from cobaya_pps.response.kernel import CosmologyError
 
-_POWER_LAW = {
-    "initial_power_model",
-    *inspect.signature(camb.initialpower.InitialPowerLaw.set_params).parameters,
-}
 _OF_HMCODE = {"HMCode_A_baryon", "HMCode_eta_baryon", "HMCode_logT_AGN"}
 
 
@@ -46,7 +41,9 @@ class Cosmology(ProvidesDistances, HelperTheory):
         super().__init__(options, f"{owner.get_name()}.cosmology", timing=owner.timer)
         self._owner, self.wanted, self._highest_z = owner, Wanted(), -1.0
         self._settings = checks.mapping("extra_args", owner.extra_args)
-        if primordial := sorted(_POWER_LAW & set(self._settings)):
+        power_law = inspect.signature(library.module().initialpower.InitialPowerLaw.set_params)
+        of_power = ("initial_power_model", "InitPower", *power_law.parameters)
+        if primordial := [name for name in self._settings if str(name).split(".")[0] in of_power]:
             raise ValueError(
                 f"`extra_args` cannot set `{primordial[0]}`: the spectrum component alone sets "
                 "the primordial spectrum. Give `r` and `nt` under `params`."
@@ -58,26 +55,28 @@ class Cosmology(ProvidesDistances, HelperTheory):
         models = {
             key: self._settings.get(key) for key in ("dark_energy_model", "recombination_model")
         }
-        valid = camb.get_valid_numerical_params(transfer_only=True, **models)
-        return _with_renames(valid | _OF_HMCODE)
+        valid = library.module().get_valid_numerical_params(transfer_only=True, **models)
+        return self._with_renames(valid | _OF_HMCODE)
 
     def get_can_provide_params(self) -> set[str]:
-        return _with_renames(boltzmann.derived_names())
+        return self._with_renames(runs.derived_names())
 
     def must_provide(self, **requirements: Any) -> None:
         super().must_provide(**requirements)
         for name in set(requirements) & set(DISTANCES):
             options = requirements[name] or {}
             highest = np.max(options.get("z", options.get("z_pairs", np.inf)))
-            self._highest_z = max(self._highest_z, float(highest))
+            self._highest_z = max(self._highest_z, np.inf if name in DENSITIES else float(highest))
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
         model, self.source = provider.model, None
         derived = [*self.output_params, *model.requires_derived & self.get_can_provide_params()]
-        self._outputs = [(name, camb_name(name)) for name in self.output_params]
+        self._outputs = [(name, self._camb_name(name)) for name in self.output_params]
         with logged(self._owner):
-            if twice := [name for name in self.input_params if camb_name(name) in self._settings]:
+            if twice := [
+                name for name in self.input_params if self._camb_name(name) in self._settings
+            ]:
                 raise ValueError(f"`{twice[0]}` is in both `params` and `extra_args`. Remove one.")
             self.inputs = CambInputs.of(model, self.input_params, self._settings)
             if limitation := self.inputs.limitation():
@@ -90,9 +89,12 @@ class Cosmology(ProvidesDistances, HelperTheory):
             if self.wanted.lmax:
                 distances = self._highest_z >= 0 and not self._needs_background
                 cache = cache_folder(self._owner.cache)
-                self.source = Source.of(model, self.inputs, self.wanted, cache, distances)
+                self.source = Source.of(
+                    model, self.inputs, self.wanted, cache, distances, self._owner.is_first_release
+                )
+                self.source.check_small_scales(model, self._owner.log)
                 if self._owner.emulate and self.inputs.varying:
-                    names = [] if self._needs_background else list(map(camb_name, derived))
+                    names = [] if self._needs_background else list(map(self._camb_name, derived))
                     self.source = emulate(model, self._owner, self.source, names)
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
@@ -103,9 +105,9 @@ class Cosmology(ProvidesDistances, HelperTheory):
                 kernel = self.source.linear.at(cosmology)
                 state["kernel"], values = self.source.observe(kernel, cosmology), kernel.derived
                 if self.source.exact.products.distances:
-                    state["background"] = self.source.distances(kernel)
+                    state["background"] = self.source.distances(kernel, cosmology)
             if self._needs_background:
-                state["background"], values = boltzmann.background(self.inputs.args(cosmology))
+                state["background"], values = runs.background(self.inputs.args(cosmology))
         except CosmologyError as error:
             self.rejections.tried += 1
             return self.reject(error, params)
@@ -114,12 +116,14 @@ class Cosmology(ProvidesDistances, HelperTheory):
         state["values"] = values
         return True
 
-    def reject(self, error: CosmologyError, params: Mapping[str, float]) -> bool:
+    def reject(
+        self, error: CosmologyError, params: Mapping[str, float], at_once: bool = False
+    ) -> bool:
         """Count a point for which CAMB has no answer, or stop there if the user asked for that."""
         if self.stop_at_error:
             raise LoggedError(self.log, "%s Parameters: %r", error, params) from error
         self.log.debug("Zero likelihood at %r. %s", params, error)
-        self.rejections.add(error)
+        self.rejections.add(error, at_once)
         return False
 
     def close(self, *args: Any) -> None:
@@ -131,14 +135,16 @@ class Cosmology(ProvidesDistances, HelperTheory):
 
     def temperature(self) -> float:
         """The current CMB temperature in kelvin."""
-        fixed = self.inputs.fixed.get("TCMB", camb.constants.COBE_CMBTemp)
-        return float(self.current_state["params"].get("TCMB", fixed))
+        return self.inputs.temperature(self.current_state["params"])
 
     def background(self) -> Any:
-        return self.current_state["background"]
+        if "background" not in (state := self.current_state):  # It was not required.
+            cosmology = np.array([state["params"][name] for name in self.inputs.varying])
+            state["background"] = runs.background(self.inputs.args(cosmology))[0]
+        return state["background"]
 
     def get_param(self, p: str) -> float:
-        return float(self.current_state["values"][camb_name(p)])
+        return float(self.current_state["values"][self._camb_name(p)])
 
     def get_pps_kernel(self) -> Any:
         """A `Kernel`, or with lensing, tensors or sigma8 an `ObservedKernel`."""
@@ -151,15 +157,17 @@ class Cosmology(ProvidesDistances, HelperTheory):
         failures = []
         for cosmology in (first, *explore(model, self.inputs.varying, prior_box(model))):
             try:
-                values = boltzmann.background(self.inputs.args(cosmology))[1]
+                values = runs.background(self.inputs.args(cosmology))[1]
             except CosmologyError as error:
                 failures.append(error)
                 continue
-            if unknown := [name for name in derived if np.isnan(values[camb_name(name)])]:
+            if unknown := [name for name in derived if np.isnan(values[self._camb_name(name)])]:
                 raise ValueError(f"CAMB gives `{unknown[0]}` only if it is left to choose `YHe`.")
             return
         raise ValueError(f"No cosmology tried in the prior works. {failures[0]}")
 
+    def _camb_name(self, name: str) -> str:
+        return str(self._owner.renames.get(name, name))
 
-def _with_renames(names: Any) -> set[str]:
-    return {*names, *(alias for alias, name in RENAMES.items() if name in names)}
+    def _with_renames(self, names: Any) -> set[str]:
+        return {*names, *(alias for alias, name in self._owner.renames.items() if name in names)}

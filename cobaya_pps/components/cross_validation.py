@@ -1,6 +1,7 @@
 """From an input file to the scores of its strengths."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from cobaya_pps.components.half_chains import chain_scores
 from cobaya_pps.components.node_model import NodeModel
 from cobaya_pps.components.pinned import Pinned, fixed_params, pin
 from cobaya_pps.inference.curve import CrossValidation
-from cobaya_pps.inference.strength import EVIDENCE, GCV
+from cobaya_pps.inference.strength import CAPPED_EVIDENCE, EVIDENCE, GCV
 from cobaya_pps.inference.validation import (
     LEAVE_ONE_OUT,
     METHODS,
@@ -25,7 +26,10 @@ from cobaya_pps.inference.validation import (
     default_strengths,
     one_by_one,
 )
+from cobaya_pps.io import provenance
 from cobaya_pps.parallel import blas_threads
+from cobaya_pps.response.kernel import NONE
+from cobaya_pps.spectrum.coverage import FEATURE_WIDTH, check_strength
 
 CHAINS = "chains"
 MAX_STRENGTHS, MAX_FOLDS = 200, 50
@@ -38,6 +42,7 @@ _DEFAULTS: dict[str, Any] = {
     "cosmology": {},
     "refit_cosmology": None,
     "positive": None,
+    "feature_width": None,
 }
 
 
@@ -60,13 +65,16 @@ class StrengthScan:
         if not checks.flag("positive", positive) and sampled:
             raise ValueError("`positive: false` needs direct fits at a fixed cosmology.")
         params = fixed_params(info, checks.mapping("cosmology", block["cosmology"]))
-        self._model = NodeModel({**info, "params": params}, signed=not positive)
+        widths = (block["feature_width"], deconvolve.get("feature_width"), FEATURE_WIDTH)
+        self._width = next(width for width in widths if width is not None)
+        self._model = NodeModel({**info, "params": params}, not positive, self._width)
         self._strengths: Array | None = None
         if block["strengths"] is not None:
             listed = checks.sequence("strengths", block["strengths"])
             values = np.unique([checks.number("strengths", x, at_least=0) for x in listed])
             if not 3 <= len(values) <= MAX_STRENGTHS:
                 raise ValueError(f"`strengths` needs 3 to {MAX_STRENGTHS} different values.")
+            check_strength(values[-1], self._model.spectrum, self._model.penalty)
             self._strengths = values[::-1]
 
     def run(
@@ -78,9 +86,6 @@ class StrengthScan:
             route = self._route(pinned)
             setting = AtCosmology(self._model, pinned, pinned.free if route == _LINEAR else [])
             fit = setting.deconvolver.reference
-            strengths = self._strengths
-            if strengths is None:
-                strengths = default_strengths(fit, setting.likelihood)
             notes = (
                 pinned.notes(held=route == _HELD) if self.method != CHAINS or route == _HELD else []
             )
@@ -88,6 +93,24 @@ class StrengthScan:
                 notes.append(
                     "The sampled parameters are fitted too, with the spectra linear in them."
                 )
+            choice = setting.deconvolver.choose(CAPPED_EVIDENCE, setting.likelihood, 1)
+            dof = fit.modes.dof(choice.strengths[0])
+            goodness = pinned.assess(float(choice.fits.chi2[0]), setting.likelihood.size, dof)
+            result = partial(
+                CrossValidation,
+                method=self.method,
+                simulated=pinned.simulated,
+                notes=notes,
+                ceiling=self._model.ceiling,
+                feature_width=float(self._width),
+                provenance=provenance.summary(),
+                **goodness.goodness(),
+            )
+            if goodness.misfit:  # The weakest smoothing would win, by mimicking what is wrong.
+                return result(strengths=NONE, scores=NONE, errors=None, noise=0.0, dof=NONE)
+            strengths = self._strengths
+            if strengths is None:
+                strengths = default_strengths(fit, setting.likelihood)
             if strengths[-1] == 0 and (self.method == EVIDENCE or fit.modes.rank < len(fit.y)):
                 strengths = strengths[:-1]
                 if self._strengths is not None:
@@ -108,15 +131,12 @@ class StrengthScan:
             listed = ", ".join(f"{strength:.2g}" for strength in strengths[~kept][::-1])
             notes.append(f"Left out, as {reason}: {listed}.")
         order = np.flatnonzero(kept)[::-1]
-        return CrossValidation(
-            method=self.method,
+        return result(
             strengths=strengths[order],
             scores=scores[order],
             errors=None if self.method == EVIDENCE else errors[order],
             noise=noise,
             dof=np.array([fit.modes.dof(strength) for strength in strengths[order]]),
-            simulated=pinned.simulated,
-            notes=notes,
         )
 
     def _route(self, pinned: Pinned) -> str:

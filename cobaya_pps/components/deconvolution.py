@@ -20,7 +20,10 @@ from cobaya_pps.inference.reach import reach
 from cobaya_pps.inference.results import Deconvolution, Estimate, Injection, NullTest
 from cobaya_pps.inference.scan import Scan
 from cobaya_pps.inference.significance import Stretch, Tests
+from cobaya_pps.inference.strength import CAPPED_EVIDENCE
+from cobaya_pps.io import provenance
 from cobaya_pps.parallel import blas_threads
+from cobaya_pps.spectrum.coverage import feature_width
 
 _CALIBRATION, _NULLS, _INJECTIONS = range(3)
 
@@ -55,7 +58,13 @@ class Analysis:
 
         `values` replace some of the data, and must have done so for `first` too.
         """
-        setting, solution = self.setting.settle(first, values)
+        try:
+            setting, solution = self.setting.settle(first, values)
+        except ValueError:
+            dof = self.deconvolver.reference.modes.dof(first.strength)
+            if not self.pinned.assess(first.chi2, self.likelihood.size, dof).misfit:
+                raise
+            setting, solution = self.setting, first  # No cosmology fits, and the result says so.
         deconvolver, null, strength = setting.deconvolver, self.nulls[0], solution.strength
         data = setting.altered(values)
         k, modes = deconvolver.k, deconvolver.about(solution.y, setting.with_free(data)).modes
@@ -94,6 +103,16 @@ class Analysis:
             notes=notes,
         )
         return estimate, deconvolver, modes
+
+    def fits_if_smoothed_less(self, strength: float | str) -> bool:
+        """Whether a misfit at this `strength` is gone at the default one."""
+        if strength == CAPPED_EVIDENCE:
+            return False
+        try:
+            one = self.estimate("", self.deconvolver.solve(self.likelihood, CAPPED_EVIDENCE))[0]
+        except ValueError:
+            return False
+        return not self.pinned.assess(one.chi2, one.n_data, one.dof).misfit
 
     def spectra_only(self, dl: Array) -> Array:
         """`dl` without any row of nuisance parameters."""
@@ -138,20 +157,29 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         analysis = Analysis(options, options.cosmology, packages_path)
         solution = analysis.deconvolver.solve(analysis.likelihood, options.strength)
         (estimate, final, modes), strength = analysis.estimate(name, solution), solution.strength
-        variants = [
-            _vary(analysis, options, one, strength, packages_path) for one in options.variants
-        ]
-        nulls, injections = _test(analysis, options, solution)
+        warnings = analysis.pinned.assess(estimate.chi2, estimate.n_data, estimate.dof).warnings
+        variants: list[Estimate] = []
+        injections: list[Injection] = []
+        if warnings and not analysis.fits_if_smoothed_less(options.strength):
+            estimate = replace(estimate, departures=[])  # What is wrong would pass for a feature.
+            untested = Tests(analysis.deconvolver, solution, [], None)
+            nulls = [untested.of_null(null, None, Mocks(0, ())) for null in analysis.nulls]
+        else:
+            variants = [
+                _vary(analysis, options, one, strength, packages_path) for one in options.variants
+            ]
+            nulls, injections = _test(analysis, options, solution)
     tested: list[NullTest | Injection] = [*nulls, *injections]
     left_out = [
         f"{one.mocks.failed} mocks of {one.name} did not converge, and are left out."
         for one in tested
         if one.mocks and one.mocks.failed
     ]
-    truth = analysis.pinned.truth
+    truth, ln_k = analysis.pinned.truth, np.log(estimate.k)
+    errors = modes.sigmas(strength)[0] / final.doubling
     result = Deconvolution(
         **vars(replace(estimate, notes=estimate.notes + left_out)),
-        resolution_width=modes.widths(strength, np.log(estimate.k)),
+        resolution_width=modes.widths(strength, ln_k),
         jacobian=modes.duals,
         penalty=modes.penalty,
         unit_power=final.spectrum.unit_power,
@@ -160,9 +188,12 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         variants=variants,
         measurements=analysis.setting.measured.measurements(analysis.nulls[0].dl),
         simulated=analysis.pinned.simulated,
-        truth=None if truth is None else truth(np.log(estimate.k)),
+        truth=None if truth is None else truth(ln_k),
         inputs=yaml_dump(options.info),
         version=__version__,
+        feature_width=feature_width(final.spectrum, modes.penalty, strength, ln_k, errors),
+        warnings=warnings,
+        provenance=provenance.summary(),
     )
     vars(result)["modes"] = modes  # They would only be computed again.
     return result

@@ -13,13 +13,15 @@ from cobaya_pps.components.node_model import NodeModel
 from cobaya_pps.components.pinned import over_power_law
 from cobaya_pps.components.smoothness import SAMPLED
 from cobaya_pps.components.templates import TEMPLATE_OPTIONS, read_template
-from cobaya_pps.inference.strength import EVIDENCE, RULES
+from cobaya_pps.inference.strength import CAPPED_EVIDENCE, RULES
 from cobaya_pps.inference.windows import ScanOptions
+from cobaya_pps.spectrum.coverage import FEATURE_WIDTH, check_strength
 from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.template import FREE_POWER_LAW, Template
 
 HOLD = "hold"
 DEFAULTS: dict[str, Any] = {
+    "feature_width": FEATURE_WIDTH,
     "mocks": 1000,
     "seed": 0,
     "mock_strength": "choose",
@@ -59,14 +61,14 @@ class Options:
     """
 
     def __init__(self, info: inputs.Info, changes: Mapping[str, Any]) -> None:
-        self.model = model = NodeModel(info, signed=True)
         if "strength" in checks.mapping("deconvolve", info.get("deconvolve")):
             raise ValueError("`strength` belongs under `cobaya_pps.Smoothness`, not `deconvolve`.")
         block = checks.settings("deconvolve", DEFAULTS, info.get("deconvolve"))
-        # A strength that a chain would sample is here the one that such a chain favours.
-        given = EVIDENCE if model.strength in (None, SAMPLED) else model.strength
-        block = checks.settings("deconvolve", block | {"strength": given}, changes)
-        self.strength = _strength("strength", block.pop("strength"))
+        block = checks.settings("deconvolve", block | {"strength": None}, changes)
+        self.model = model = NodeModel(info, True, block["feature_width"])
+        own = CAPPED_EVIDENCE if model.strength in (None, SAMPLED) else model.strength
+        given = block.pop("strength")
+        self.strength = _strength("strength", own if given is None else given)
         self.info = model.with_strength(self.strength) | {"deconvolve": block}
 
         self.mocks = checks.integer("mocks", block["mocks"], 0, MAX_MOCKS)
@@ -90,6 +92,9 @@ class Options:
         ]
         variants = _limited("variants", list(checks.mapping("variants", block["variants"]).items()))
         self.variants = [_variant(str(name), one, self.strength) for name, one in variants]
+        for strength in (self.strength, *(variant.strength for variant in self.variants)):
+            if not isinstance(strength, str):
+                check_strength(strength, model.spectrum, model.penalty)
 
 
 def _strength(name: str, value: Any, rules: Sequence[str] = RULES) -> float | str:

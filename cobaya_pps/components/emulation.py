@@ -14,11 +14,12 @@ from threadpoolctl import threadpool_limits
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import TT, Array
-from cobaya_pps.components.camb_inputs import CambInputs, camb_name
+from cobaya_pps.bridge.internals import current_run
+from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.problem import entangled, make_problem
 from cobaya_pps.components.ranks import on_all_ranks
-from cobaya_pps.components.sampled import drivers, explore, prior_box
+from cobaya_pps.components.sampled import drivers, explore, input_values, prior_box
 from cobaya_pps.components.source import Source
 from cobaya_pps.inference.accuracy import Chi2Measure
 from cobaya_pps.inference.approach import approach
@@ -28,8 +29,7 @@ from cobaya_pps.likelihoods.base import Joint
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response.carrier import SPACINGS, CarriedKernel, Carrier, needs_carrier
 from cobaya_pps.response.domain import Domain
-from cobaya_pps.response.emulator import EmulatedResponse, affordable_sizes, train
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.emulator import EmulatedResponse, Training, affordable_sizes, train
 from cobaya_pps.response.kernel import LocalResponse
 from cobaya_pps.response.observed import with_kernels
 from cobaya_pps.response.runs import cached_domains
@@ -37,12 +37,18 @@ from cobaya_pps.response.runs import cached_domains
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
 _LEAST_FOR_TAU = 0.22  # Of its spread: under the usual prior, a standard deviation of 0.019.
 
+_LEAST_ROWS = 60  # For fewer samples, training would take more runs of CAMB than they do.
 _log = logging.getLogger("emulator")
 
 
 def emulate(model: Model, options: Any, source: Source, derived: Sequence[str]) -> Source:
     """`source` with the emulator that the `FastCl` component `options` asks for, if one passes."""
+    run = current_run()
+    rows = run.samples(model.prior.params) if run and run.is_post else None
     training = partial(_trained, model, options, source, derived)
+    if rows is not None:
+        rows = np.concatenate(mpi.allgather(rows))
+        training = partial(_trained_for_post, model, options, source, derived, rows)
     with threadpool_limits(1, user_api="blas"):
         # Only within Cobaya's own commands is every rank sure to be building this same model.
         response, centre = on_all_ranks(training) if mpi.process_state else training()
@@ -62,11 +68,8 @@ def _trained(
         log.info("Finding the best fit, about which to emulate.")
         best = approach(problem, enough=4)
     judged = _with_stand_in(model, source, problem)
-    carrier, lost = None, 0.0
-    if needs_carrier(source.exact):
-        at = problem.parameters.split(best.x if best else problem.parameters.start)[1]
-        measure = Chi2Measure(judged, best)
-        carrier, lost = _carrier(source.exact, measure, at[: len(inputs.names)], tolerance / 2)
+    start = best.x if best else problem.parameters.start
+    carrier, lost = _carrier(source, Chi2Measure(judged, best), problem, start, tolerance / 2)
     domain, error = _domain(model, inputs, box, given), lost
     if best:
         least, domain, most = (
@@ -82,13 +85,7 @@ def _trained(
         result = train(source.exact, domain, measure, left, derived, source.cache, carrier)
         error = math.hypot(result.error, lost)
         if result.response is not None:
-            log.info(
-                "The emulator passed with an error of %.3f in chi-squared "
-                "(%d CAMB runs, %d of them from the cache).",
-                error,
-                result.n_runs,
-                result.n_runs - result.n_computed,
-            )
+            _announce(log, result, error)
             return result.response, best.x if best else None
         if result.table is None or not has_data:
             break
@@ -108,10 +105,48 @@ def _trained(
     return None, None
 
 
+def _trained_for_post(
+    model: Model, options: Any, source: Source, derived: Sequence[str], rows: Array
+) -> tuple[EmulatedResponse | None, Array | None]:
+    """The emulator for the samples `rows` of a chain.
+
+    The model has only the likelihoods that are added, so a fit of it would say nothing of those.
+    """
+    if len(rows) < _LEAST_ROWS:
+        return None, None
+    problem = make_problem(model, source.for_fits(), whole=False)
+    problem.parameters.start = start = rows[len(rows) // 2]
+    judged, tolerance = _with_stand_in(model, source, problem), options.tolerance
+    carrier, lost = _carrier(source, Chi2Measure(judged, rows), problem, start, tolerance / 2)
+    cosmologies = np.array([input_values(model, source.inputs.varying, x) for x in rows])
+    domain = Domain.around(source.inputs.coordinates, cosmologies, source.inputs.names)
+    left = math.sqrt(max(tolerance**2 - lost**2, 0))
+    measure = Chi2Measure(judged, rows)
+    result = train(source.exact, domain, measure, left, derived, source.cache, carrier)
+    if result.response is None:
+        options.log.warning("No emulator passed its check, so CAMB will run for every sample.")
+    else:
+        _announce(options.log, result, math.hypot(result.error, lost))
+    return result.response, None
+
+
+def _announce(log: logging.Logger, result: Training, error: float) -> None:
+    log.info(
+        "The emulator passed with an error of %.3f in chi-squared "
+        "(%d CAMB runs, %d of them from the cache).",
+        error,
+        result.n_runs,
+        result.n_runs - result.n_computed,
+    )
+
+
 def _carrier(
-    exact: ExactResponse, measure: Chi2Measure, cosmology: Array, allowed: float
-) -> tuple[Carrier, float]:
-    """The coarsest one whose error at `cosmology` is `allowed`, or else the finest; that error."""
+    source: Source, measure: Chi2Measure, problem: Problem, x: Array, allowed: float
+) -> tuple[Carrier | None, float]:
+    """If one is needed, the coarsest whose error at `x` is `allowed`, or the finest; that error."""
+    if not needs_carrier(exact := source.exact):
+        return None, 0.0
+    cosmology = problem.parameters.split(x)[1][: len(exact.names)]
     run = exact.transfers(exact.camb_args(cosmology))
     true = run.kernel(exact.basis)
     still = [true.plus(true, -1)] * len(cosmology)
@@ -138,7 +173,9 @@ def _given_box(model: Model, inputs: CambInputs, option: Any) -> tuple[Array, Ar
 
 def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domain:
     """For a `box` of the sampled parameters. Only a range that is not `meant` may be cut."""
-    unlimited = [camb_name(name) for name in inputs.varying if meant[drivers(model, [name])].any()]
+    unlimited = [
+        inputs.camb_name(name) for name in inputs.varying if meant[drivers(model, [name])].any()
+    ]
     return Domain.around(inputs.coordinates, explore(model, inputs.varying, box), unlimited)
 
 

@@ -1,5 +1,6 @@
 """The `FastCl` component."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,11 +10,15 @@ from cobaya.theories.camb import CAMB
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import PP, Array
+from cobaya_pps.boltzmann.library import CosmologyError
+from cobaya_pps.bridge.camb_loader import load_camb
+from cobaya_pps.bridge.internals import current_run
+from cobaya_pps.components import record
 from cobaya_pps.components.base import Component, logged
+from cobaya_pps.components.camb_inputs import RENAMES
 from cobaya_pps.components.cosmology import Cosmology
 from cobaya_pps.components.provided import as_cls
 from cobaya_pps.components.spectrum_theory import spectrum_theory
-from cobaya_pps.response.kernel import CosmologyError
 
 _MATTER = ("Pk_grid", "Pk_interpolator", "sigma_R", "sigma8_z", "fsigma8", "source_Cl", "CAMBdata")
 
@@ -30,18 +35,51 @@ class FastCl(Component):
     domain: Any
     cache: Any
 
-    _unrecorded = ("cache",)
+    path: str | None
+    ignore_obsolete: bool
+    renames: Mapping[str, str]
+
+    _unrecorded = ("cache", "path", "ignore_obsolete", "renames")
 
     @classmethod
     def get_bibtex(cls) -> str:
         return str(CAMB.get_bibtex())
+
+    @classmethod
+    def get_modified_defaults(
+        cls, defaults: dict[str, Any], input_options: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        # Cobaya copies these to the parameters, and would not resume a chain of release 0.1.0 then.
+        theories = ((run := current_run()) and run.compared().get("theory")) or {}
+        is_old = any("emulate" in (x or {}) and not x.get("renames") for x in theories.values())
+        return {**defaults, "renames": None if is_old else dict(RENAMES)}
 
     def set_up(self) -> None:
         checks.flag("emulate", self.emulate)
         checks.number("tolerance", self.tolerance, above=0)
         if self.cache is True or isinstance(self.cache, Mapping) or checks.is_list(self.cache):
             raise ValueError(f"`cache` must be a folder, or false for none; not {self.cache!r}.")
+        if getattr(self, "requires", None):
+            raise ValueError(
+                "FastCl takes its parameters from `params` alone, so it has no `requires`. Use a "
+                "lambda there, or `camb` with `external_primordial_pk: true` in its place."
+            )
+        if not isinstance(self.path, str | os.PathLike | None):
+            raise ValueError(f"`path` must be CAMB's folder, or `global`; not {self.path!r}.")
+        self.renames = {**RENAMES, **checks.mapping("renames", self.renames)}
+        obsolete = checks.flag("ignore_obsolete", self.ignore_obsolete)
+        path = self.path and os.fspath(self.path)
+        version = load_camb(path, self.packages_path, obsolete, self.log)
+        record.compare_camb(self._stored.get("camb"), version)
+        # Such a chain keeps the defaults that it was run with, or its rows would be of two models.
+        self.is_first_release = record.is_first_release(self._stored)
+        if not self.is_first_release:
+            self._record["camb"] = version
         self.cosmology = Cosmology(self)
+
+    def get_auto_covmat(self, params_info: Any, likes_info: Any) -> Any:
+        """The installed proposal matrix that suits best, for a sampler's ``covmat: auto``."""
+        return CAMB.get_auto_covmat(self, params_info, likes_info)
 
     def get_helper_theories(self) -> dict[str, Cosmology]:
         """The slow half, which Cobaya runs only when the cosmology changes."""
@@ -85,7 +123,7 @@ class FastCl(Component):
         try:
             state["dl"], state["kernel"], state["nodes"] = kernel.spectra(nodes), kernel, nodes
         except CosmologyError as error:
-            return cosmology.reject(error, self.provider.params)
+            return cosmology.reject(error, self.provider.params, at_once=True)
         if "sigma8" in self.output_params:
             state["derived"] = {"sigma8": kernel.sigma8(nodes)}
         return True

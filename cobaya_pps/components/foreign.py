@@ -1,17 +1,22 @@
 """Other packages' likelihoods, evaluated on given spectra or distances, without the theory."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from camb.constants import COBE_CMBTemp
+from cobaya.likelihoods.base_classes import CMBlikes, PlanckPlikLite
 from cobaya.model import Model, as_requirement_list
 from cobaya.theories.camb.camb import CAMB, CambTransfers
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import runs
+from cobaya_pps.boltzmann.library import CosmologyError
+from cobaya_pps.boltzmann.runs import FIRAS_MICROKELVIN
+from cobaya_pps.bridge.internals import upstream
 from cobaya_pps.components.base import Component
-from cobaya_pps.components.camb_inputs import camb_name
+from cobaya_pps.components.camb_inputs import renames_of
 from cobaya_pps.components.provided import (
     DISTANCES,
     LENSED,
@@ -20,10 +25,8 @@ from cobaya_pps.components.provided import (
     ProvidesDistances,
     as_cls,
 )
-from cobaya_pps.components.sampled import prior_box
+from cobaya_pps.components.sampled import drivers, prior_box
 from cobaya_pps.components.source import Source
-from cobaya_pps.response import boltzmann
-from cobaya_pps.response.kernel import CosmologyError
 
 
 class Foreign:
@@ -39,21 +42,26 @@ class Foreign:
 
     def __init__(self, model: Model, name: str) -> None:
         self.name, self.likelihood, self._model = name, model.likelihood[name], model
-        # Cobaya has no public form of the dependencies or of their order.
-        upstream, providers = model._dependencies, model.provider.requirement_providers
+        providers, self._renames = model.provider.requirement_providers, renames_of(model)
         ours = (Component, CAMB, CambTransfers, ProvidesDistances)
-        members = {self.likelihood, *upstream[self.likelihood]}
-        self._chain = [
-            c for c in model._component_order if c in members and not isinstance(c, ours)
-        ]
+        members = upstream(model, self.likelihood)
+        self._chain = [component for component in members if not isinstance(component, ours)]
         self.needs: list[tuple[str, Any]] = []
         params = [name for component in self._chain for name in component.input_params]
         for component in self._chain:
-            for product, options in as_requirement_list(component.get_requirements() or {}):
+            # A function's arguments may be derived parameters, which it does not list as required.
+            required = dict.fromkeys(sorted(component.input_params_extra))
+            required |= as_requirement_list(component.get_requirements() or {})
+            for product, options in required.items():
                 if product in model.input_params:
                     params.append(product)
                 elif isinstance(providers.get(product), ours):
                     self.needs.append((product, options))
+        settings = [getattr(one, "extra_args", None) or {} for one in model.theory.values()]
+        self._kelvin = next((x["TCMB"] for x in settings if "TCMB" in x), 1e-6 * FIRAS_MICROKELVIN)
+        in_firas_units = isinstance(self.likelihood, CMBlikes | PlanckPlikLite)
+        if self.product and not in_firas_units and drivers(model, ["TCMB"]):
+            params.append("TCMB")  # It scales the spectra in the other units.
         self.params, self._is_bare = list(dict.fromkeys(params)), len(members) == len(self._chain)
         self._base = dict(model.parameterization.to_input(prior_box(model).mean(axis=1)))
 
@@ -75,9 +83,10 @@ class Foreign:
 
     @property
     def needs_only_background(self) -> bool:
-        known = {*DISTANCES, *boltzmann.derived_names()}
+        known = {*DISTANCES, *runs.derived_names()}
         return self._is_bare or (
-            bool(self.needs) and all(camb_name(name) in known for name, _ in self.needs)
+            bool(self.needs)
+            and all(self._renames.get(name, name) in known for name, _ in self.needs)
         )
 
     def prepare(self) -> None:
@@ -89,7 +98,8 @@ class Foreign:
     def of_spectra(self, dl: Array, values: Array) -> float:
         """Chi-squared for `dl`, and these `values` of `params`."""
         given = self._base | dict(zip(self.params, values.tolist(), strict=True))
-        return self._chi2(given, _Given(dl=dl[: max(self.reads) + 1 if max(self.reads) > 2 else 3]))
+        rows, kelvin = dl[: max(*self.reads, 2) + 1], given.get("TCMB", self._kelvin)
+        return self._chi2(given, _Given(rows, kelvin))
 
     def of_background(self, source: Source, x: Array) -> float:
         """Chi-squared at the sampled point `x`."""
@@ -98,10 +108,12 @@ class Foreign:
             return self._chi2(given, _Given())
         cosmology = np.array([given[name] for name in source.inputs.varying])
         try:
-            found = source.background(cosmology, [camb_name(name) for name, _ in self.needs])
+            names = {name: source.inputs.camb_name(name) for name, _ in self.needs}
+            results, values = source.background(cosmology, list(names.values()))
         except CosmologyError:
             return np.inf
-        return self._chi2(given, _Given(None, *found))
+        derived = {name: values[own] for name, own in names.items() if own in values}
+        return self._chi2(given, _Given(results=results, derived=derived))
 
     def _chi2(self, params: dict[str, float], given: "_Given") -> float:
         provider = self._model.provider
@@ -126,6 +138,7 @@ class _Given(ProvidesDistances):
     """Stands in for CAMB."""
 
     dl: Any = None
+    kelvin: float = math.nan
     results: Any = None
     derived: Mapping[str, float] | None = None
 
@@ -134,10 +147,10 @@ class _Given(ProvidesDistances):
 
     def get_param(self, name: str) -> float:
         assert self.derived is not None
-        return self.derived[camb_name(name)]
+        return self.derived[name]
 
     def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Array]:
-        return as_cls(self.dl, ell_factor, units, COBE_CMBTemp)
+        return as_cls(self.dl, ell_factor, units, self.kelvin)
 
     get_unlensed_Cl = get_Cl
 

@@ -8,7 +8,6 @@ import cobaya
 import numpy as np
 from cobaya.conventions import OutPar
 
-from cobaya_pps import files
 from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.chain import Chain, load_chain
@@ -17,6 +16,7 @@ from cobaya_pps.components.node_model import NodeModel
 from cobaya_pps.components.pinned import fixed_params
 from cobaya_pps.components.reweighted import strength_of, supported_strengths
 from cobaya_pps.components.smoothness import ROUGHNESS
+from cobaya_pps.io import files
 
 HALVES = ("even", "odd")
 _SEGMENTS = 8
@@ -35,9 +35,9 @@ def chain_scores(
     The chains run at the model's own strength, as ``PREFIX.cv-even`` and ``PREFIX.cv-odd``, each
     named after the half that it leaves out.
     """
-    if model.strength is None or isinstance(model.strength, str):
+    if isinstance(model.strength, str):
         raise ValueError("`method: chains` needs a number as the `strength` of `Smoothness`.")
-    info = model.with_strength(model.strength)
+    info = model.with_strength(model.ceiling if model.strength is None else model.strength)
     if len(blocks := inputs.blocks(info, "likelihood", CmbComponent)) != 1:
         raise ValueError("`method: chains` needs exactly one CMB likelihood.")
     ((name, block),) = blocks.items()

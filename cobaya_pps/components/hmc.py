@@ -13,17 +13,20 @@ from cobaya.sampler import Sampler
 from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 from cobaya.yaml import yaml_dump
 
-from cobaya_pps import __version__, checks, files
+from cobaya_pps import __version__, checks
 from cobaya_pps.arrays import Array
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.chain import is_statistic, prepare_to_resume
 from cobaya_pps.components.progress import Progress, assess
+from cobaya_pps.components.stored_rows import check_last_row
 from cobaya_pps.components.trajectories import Landscape
 from cobaya_pps.inference.nuts import Nuts, Tally
 from cobaya_pps.inference.warm_up import warm_up
+from cobaya_pps.io import files
 from cobaya_pps.parallel import blas_threads
 
 _FIRST_CHECK = 100
+_MOST_IN_COVMAT = 200  # Beyond this many parameters, writing it at each check would be slow.
 
 
 class HMC(Sampler):
@@ -32,6 +35,7 @@ class HMC(Sampler):
     the penalised best fit, stopped by rank-normalised diagnostics \cite{Vehtari2021}.
     """
 
+    seed: Any
     min_ess: float
     max_rhat: float
     max_samples: float
@@ -50,6 +54,12 @@ class HMC(Sampler):
     def temperature(self) -> float:
         """Always 1. As a class attribute it would be an option."""
         return 1.0
+
+    def _set_rng(self) -> None:
+        if self.seed is not None and not checks.is_list(self.seed):
+            with logged(self):
+                self.seed = checks.integer("seed", self.seed, 0, 2**128)
+        super()._set_rng()
 
     def initialize(self) -> None:
         self.converged = False
@@ -76,9 +86,10 @@ class HMC(Sampler):
         self._rng = np.random.default_rng(
             [*self._rng.integers(2**32, size=4), len(self.collection)]
         )
-        if self.output and mpi.is_main_process():
-            state = {"sampler": {self.get_name(): {"mpi_size": mpi.size()}}}
-            files.write_text(Path(self.checkpoint_filename()), yaml_dump(state))
+        with logged(self):
+            check_last_row(self.model, self.collection)
+        if not resuming:
+            self._write_checkpoint(math.inf)
 
     def run(self) -> None:
         with mpi.ProcessState(self), blas_threads(self.model.prior.d()):
@@ -143,9 +154,28 @@ class HMC(Sampler):
         self.mpi_info("%s", now.describe(self.min_ess))
         if self.output and mpi.is_main_process():
             now.append_to(Path(self.progress_filename()))
+        self._write_checkpoint(now.rhat)
         growth = np.clip(self.min_ess / max(now.ess, 1) - 1, 0.08, 2)
         left = max(self.max_samples - length, 0)
         return 0 if self.converged else int(min(math.ceil(growth * length), left))
+
+    def _write_checkpoint(self, rhat: float) -> None:
+        """With the entries of Cobaya's ``mcmc`` that ``cobaya-grid`` reads, and its covariance."""
+        if not (self.output and mpi.is_main_process()):
+            return
+        state = {
+            "converged": bool(self.converged),
+            "Rminus1_last": rhat - 1,
+            "mpi_size": mpi.size(),
+        }
+        path = Path(self.checkpoint_filename())
+        files.write_text(path, yaml_dump({"sampler": {self.get_name(): state}}))
+        if (count := self.model.prior.d()) <= _MOST_IN_COVMAT and len(self.collection) > count:
+            with files.replacing(
+                path.with_name(f"{path.name.removesuffix('checkpoint')}covmat")
+            ) as scratch:
+                covariance = np.atleast_2d(np.cov(self._rows()[:, :count].T))
+                np.savetxt(scratch, covariance, header=" ".join(self.model.prior.params))
 
     def _conclude(self) -> None:
         last = self.progress[-1]

@@ -9,11 +9,13 @@ from cobaya.log import LoggedError
 from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
+from cobaya_pps.arrays import Array
 from cobaya_pps.components.base import logged
 from cobaya_pps.components.best_fit import FitResult, NotConverged, fit_model
 from cobaya_pps.components.chain import BURN_IN, prepare_to_resume
 from cobaya_pps.components.funnel import Funnel
 from cobaya_pps.components.smoothness import WIGGLE
+from cobaya_pps.components.stored_rows import check_last_row
 from cobaya_pps.inference.chains import effective_samples
 from cobaya_pps.parallel import blas_threads
 
@@ -37,6 +39,7 @@ class MCMC(CobayaMCMC):
     _at_resume_prefer_old = (*CobayaMCMC._at_resume_prefer_old, "start")
 
     def initialize(self) -> None:
+        self._fitted: Array | None = None
         with logged(self):
             self.min_ess = checks.number("min_ess", self.min_ess, above=0)
             checks.choice("start", self.start, ("fit", "ref"))
@@ -52,6 +55,8 @@ class MCMC(CobayaMCMC):
                 self.start = self._updated_info["start"] = "ref"
         prepare_to_resume(self.output)
         super().initialize()
+        with logged(self):
+            check_last_row(self.model, self.collection)
         self._funnel = Funnel.of(self.model)
         if WIGGLE in self.model.prior.params and (self.drag or not self._funnel):
             raise LoggedError(
@@ -63,6 +68,13 @@ class MCMC(CobayaMCMC):
             # A step moves along one direction, so a row for each would say little and cost much.
             point = self.current_point
             point.output_thin = max(point.output_thin, self.model.prior.d())
+
+    def initial_proposal_covmat(self, auto_params: Any = None) -> tuple[Array, Array]:
+        """Parameters that a given ``covmat`` lacks take the fit's covariance among themselves."""
+        covariance, lacking = super().initial_proposal_covmat(auto_params)
+        if self._fitted is not None:
+            covariance[np.ix_(lacking, lacking)] = self._fitted[np.ix_(lacking, lacking)]
+        return covariance, lacking
 
     def set_proposer_blocking(self) -> None:
         if not (self.blocking or self.drag):
@@ -111,7 +123,10 @@ class MCMC(CobayaMCMC):
 
     def _start_from(self, best: FitResult) -> None:
         self.mpi_info("Best fit: chi2 = %.2f after %d steps.", best.chi2, best.iterations)
-        if self.covmat is None:
+        for warning in best.warnings * best.misfit:
+            self.mpi_warning("%s", warning)
+        self._fitted = best.covariance
+        if self.covmat is None or (isinstance(self.covmat, str) and self.covmat.lower() == "auto"):
             self.covmat, self.covmat_params = best.covariance, best.sampled
         # Cobaya draws from this until the posterior is not zero. Parallel chains start apart.
         conditional = np.diag(np.linalg.inv(best.covariance)) ** -0.5

@@ -1,5 +1,7 @@
 """An input's spline or bins with their penalty, set up without a Cobaya parameter for each node."""
 
+from typing import Any
+
 import numpy as np
 
 from cobaya_pps import checks
@@ -7,6 +9,7 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.node_theory import NodeTheory, read_bounds
 from cobaya_pps.components.smoothness import Smoothness
+from cobaya_pps.spectrum.coverage import FEATURE_WIDTH, strength_ceiling
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 
 
@@ -23,9 +26,11 @@ class NodeModel:
         On each parameter, whether they are ignored or not.
     strength
         As the input gives it.
+    ceiling
+        The largest strength whose band holds a feature of `feature_width`.
     """
 
-    def __init__(self, info: inputs.Info, signed: bool) -> None:
+    def __init__(self, info: inputs.Info, signed: bool, feature_width: Any = FEATURE_WIDTH) -> None:
         self.info, self.signed = info, signed
         found = inputs.blocks(info, "theory", NodeTheory)
         if len(found) != 1:
@@ -50,6 +55,8 @@ class NodeModel:
         smoothing = Smoothness.get_defaults() | inputs.own_options(*self._smoothness, Smoothness)
         self.penalty = self.spectrum.penalty(smoothing["order"], smoothing["variable"])
         self.strength = smoothing["strength"]
+        width = checks.number("feature_width", feature_width, above=0)
+        self.ceiling = strength_ceiling(self.spectrum, self.penalty, width)
 
     def with_strength(self, strength: float | str) -> inputs.Info:
         """The input, with this strength."""

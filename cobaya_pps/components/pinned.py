@@ -24,6 +24,7 @@ from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.components.templates import read_template
 from cobaya_pps.components.view import View
 from cobaya_pps.components.wmap1 import WMAP1
+from cobaya_pps.inference.goodness import DataSet, Goodness, assess
 from cobaya_pps.inference.null import Null
 from cobaya_pps.inference.problem import Problem
 from cobaya_pps.inference.search import find_peak
@@ -90,6 +91,11 @@ class Pinned:
         """Those of `sampled` that do not rest on a bound."""
         resting = self.problem.parameters.at_bound(self.x)
         return [i for i in self.sampled if not resting[i]]
+
+    def assess(self, chi2: float, n_data: int, dof: float) -> Goodness:
+        """The goodness of a fit of the nodes to these data."""
+        noiseless = sum(component.noiseless for component in self.components)
+        return assess([DataSet("the data", chi2, n_data, noiseless)], dof)
 
     def notes(self, held: bool) -> list[str]:
         """What a reader must know of the data, and of the sampled parameters if they are `held`."""

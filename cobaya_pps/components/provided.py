@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 from cobaya.conventions import Const
+from cobaya.log import LoggedError
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import ALL_SPECTRA, PP, Array
-from cobaya_pps.response.boltzmann import FIRAS_MICROKELVIN
+from cobaya_pps.boltzmann.runs import FIRAS_MICROKELVIN
 
 LENSED, UNLENSED = "Cl", "unlensed_Cl"
+DENSITIES = ("Omega_b", "Omega_cdm", "Omega_nu_massive")
 DISTANCES = (
+    *DENSITIES,
     "Hubble",
     "angular_diameter_distance",
     "comoving_radial_distance",
@@ -51,8 +54,21 @@ class ProvidesDistances:
 
     def get_Hubble(self, z: Any, units: str = "km/s/Mpc") -> Array:
         """H(z), in ``km/s/Mpc`` or ``1/Mpc``."""
-        factor = {"km/s/Mpc": Const.c_km_s, "1/Mpc": 1}[units]
-        return factor * self.background().h_of_z(_redshifts(z))
+        if units not in (factors := {"km/s/Mpc": Const.c_km_s, "1/Mpc": 1}):
+            raise LoggedError("FastCl", "The units of H must be one of %s.", list(factors))
+        return factors[units] * self.background().h_of_z(_redshifts(z))
+
+    def get_Omega_b(self, z: Any) -> Array:
+        """The baryons' share of the critical density at `z`."""
+        return self.background().get_Omega("baryon", _redshifts(z))
+
+    def get_Omega_cdm(self, z: Any) -> Array:
+        """That of the cold dark matter."""
+        return self.background().get_Omega("cdm", _redshifts(z))
+
+    def get_Omega_nu_massive(self, z: Any) -> Array:
+        """That of the massive neutrinos."""
+        return self.background().get_Omega("nu", _redshifts(z))
 
     def get_angular_diameter_distance(self, z: Any) -> Array:
         """In Mpc."""

@@ -13,10 +13,10 @@ class Rejections:
         self._log, self.tried = log, 0
         self.reasons: Counter[str] = Counter()
 
-    def add(self, reason: object) -> None:
-        """Count one of the points `tried` as rejected."""
+    def add(self, reason: object, at_once: bool = False) -> None:
+        """Count one of the points `tried` as rejected; if `at_once`, say so of the first too."""
         self.reasons[" ".join(str(reason).split())[:120]] += 1
-        if self.reasons.total() in _WARN_AT:
+        if self.reasons.total() in (*_WARN_AT, int(at_once)):
             self.report()
 
     def report(self) -> None:

@@ -5,16 +5,23 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 from cobaya.conventions import OutPar, get_chi2_name
 from cobaya.output import OutputReadOnly
+from cobaya.tools import has_non_yaml_reproducible
 from cobaya.yaml import yaml_dump
 
-from cobaya_pps import checks, files
+from cobaya_pps import checks
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.chain import Chain, load_chain
+from cobaya_pps.components.run_hooks import descriptions
 from cobaya_pps.components.smoothness import ROUGHNESS, SAMPLED, Smoothness
-from cobaya_pps.inference.reweighting import factors, supported
+from cobaya_pps.inference.reweighting import efficiency, factors, supported
+from cobaya_pps.io import files
+
+_OF_A_RUN = ("input.yaml", "updated.dill_pickle", "checkpoint", "progress", "covmat")
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class Reweighted:
         return asdict(self)
 
 
+@public
 def reweight(
     root: str | Path,
     strength: float,
@@ -81,6 +89,8 @@ def reweight(
     pattern = OutputReadOnly(prefix=prefix).collection_regexp()
     earlier = [path for path in described.parent.glob("*") if pattern.fullmatch(path.name)]
 
+    earlier += descriptions(prefix)
+    earlier += files.output_paths(prefix, *_OF_A_RUN)
     change, first = strength - old, 0
     weights = chain.weights * factors(chain[ROUGHNESS], change)
     weights *= chain.weights.sum() / weights.sum()
@@ -97,8 +107,12 @@ def reweight(
         for path, (rows, header) in texts.items():
             with files.replacing(path) as scratch:
                 np.savetxt(scratch, rows, "%.12g", header=header)
-        files.write_text(described, yaml_dump(_describe(chain, name, strength, prefix)))
-    after = min(load_chain(prefix, 0).effective_samples().values())
+        info = _describe(chain, name, strength, prefix)
+        files.write_text(described, yaml_dump(info))
+        if has_non_yaml_reproducible(info):  # Cobaya reads its functions from there.
+            with files.replacing(files.output_path(prefix, "updated.dill_pickle")) as scratch:
+                scratch.write_bytes(cloudpickle.dumps(info))
+    after = before * efficiency(chain[ROUGHNESS], chain.weights, change)
     return Reweighted(prefix, strength, old, after, before, (low, high))
 
 
@@ -107,6 +121,8 @@ def strength_of(chain: Chain) -> tuple[str, float]:
     for name, block in inputs.blocks(chain.info, "likelihood", Smoothness).items():
         if block["strength"] == SAMPLED:
             raise ValueError(f"{chain.root} samples its strength, so it has none to move from.")
+        if block["strength"] is None:  # The default, which follows from the nodes.
+            return name, float(chain[get_chi2_name(name)].sum() / chain[ROUGHNESS].sum() / 2)
         return name, float(block["strength"])
     raise ValueError(
         f"{chain.root} has no `Smoothness`, so it stored no roughness. `strength: 0` would."

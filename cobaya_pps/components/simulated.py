@@ -25,6 +25,10 @@ class Simulated(CmbComponent):
     scatter: bool
     seed: int
 
+    @property
+    def noiseless(self) -> int:
+        return 0 if self.scatter else self.core.size
+
     def load(self) -> CmbLikelihood:
         self.simulated, experiment = True, Experiment.from_option(self.experiment)
         wanted = sorted(checks.words("spectra", self.spectra))

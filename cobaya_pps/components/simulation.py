@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from cobaya_pps import checks, files
+from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.pinned import Pinned, over_power_law, pin, power_law
 from cobaya_pps.components.simulated import Simulated
 from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.mocks import BATCH, Mocks
+from cobaya_pps.io import files, provenance
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.likelihoods.wmap_files import FILES, TT_LMAX
 from cobaya_pps.likelihoods.wmap_survey import Survey
@@ -35,17 +37,19 @@ class Simulation:
     cosmology: dict[str, float]
     seed: int
     notes: list[str]
+    provenance: dict[str, Any]
 
     def summary(self) -> dict[str, Any]:
         """All but `dl`, in types that JSON takes."""
         return {
             "folders": [str(folder) for folder in self.folders],
-            **{name: getattr(self, name) for name in ("seed", "cosmology", "notes")},
+            **{name: getattr(self, name) for name in ("seed", "cosmology", "notes", "provenance")},
             "k": self.k.tolist(),
             "power": self.power.tolist(),
         }
 
 
+@public
 def simulate(
     source: inputs.Source,
     *,
@@ -106,7 +110,9 @@ def _draw(
             survey.write(folder, skies.select(i).measurements(dl), like)
     k = np.geomspace(1e-5, 0.3, 1000)
     cosmology, notes = pinned.cosmology_at(pinned.x), pinned.notes(held=True)
-    return Simulation(folders, k, spectrum.power(params, k), dl, cosmology, seed, notes)
+    return Simulation(
+        folders, k, spectrum.power(params, k), dl, cosmology, seed, notes, provenance.summary()
+    )
 
 
 def _survey(pinned: Pinned) -> Survey:

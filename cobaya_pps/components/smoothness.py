@@ -15,6 +15,8 @@ from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.strength import RULES
 from cobaya_pps.spectrum.base import TYPICAL_POWER
+from cobaya_pps.spectrum.coverage import FEATURE_WIDTH, check_strength, strength_ceiling
+from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.penalty import Penalty
 
 SAMPLED = "sampled"
@@ -57,12 +59,12 @@ class Smoothness(Component, Likelihood):
         checks.choice("variable", self.variable, ("lnk", "k"))
         self.sampled = self.strength == SAMPLED
         self._penalty: Penalty | None = None
-        if self.strength is None or self.strength in RULES:
+        if self.strength in RULES:
             raise ValueError(
-                f"`strength` is needed: a number, 0 to record the roughness only, or `{SAMPLED}`. "
-                "Only `cobaya-pps deconvolve` can choose it by a rule."
+                f"`strength` must be a number, `{SAMPLED}` or left out. Only `cobaya-pps "
+                f"deconvolve` can choose it by the rule `{self.strength}`."
             )
-        if not self.sampled:
+        if not (self.sampled or self.strength is None):
             checks.number("strength", self.strength, at_least=0)
 
     def get_requirements(self) -> dict[str, None]:
@@ -77,9 +79,14 @@ class Smoothness(Component, Likelihood):
             )
         if self._penalty is None:
             self._penalty = theory.nodes.penalty(self.order, self.variable)
+            self.ceiling = strength_ceiling(theory.nodes, self._penalty, FEATURE_WIDTH)
             if self.sampled:
-                step = theory.nodes.scale.step(TYPICAL_POWER, 1)
-                self._unit_strength = self._penalty.prior_variance / step**2
+                self._unit_strength = unit_strength(theory.nodes, self._penalty)
+            elif self.strength is None:
+                self.strength = self.ceiling if self.ceiling < math.inf else 0.0
+                self.mpi_info("The strength is %.3g, which allows for features.", self.strength)
+            else:
+                check_strength(self.strength, theory.nodes, self._penalty)
         return self._penalty
 
     def strength_at(self, wiggle: float) -> float:
@@ -90,6 +97,20 @@ class Smoothness(Component, Likelihood):
         super().initialize_with_provider(provider)
         with logged(self):
             penalty = self.penalty(provider.model)
+        if (
+            self.sampled
+            and self.ceiling < math.inf
+            and WIGGLE in (prior := provider.model.prior).params
+        ):
+            least = math.sqrt(self._unit_strength / self.ceiling)
+            if prior.bounds()[prior.params.index(WIGGLE), 0] < 0.9 * least:
+                self.mpi_warning(
+                    "Where the data show no feature, a sampled strength gives a band that would "
+                    "miss a weak one. For a band that holds them, leave `strength` out, or put "
+                    "`%s: {prior: {dist: expon, loc: %.2g, scale: %.2g}, ref: %.2g}` "
+                    "under `params`.",
+                    *(WIGGLE, least, least / 2, 1.2 * least),
+                )
         self._own, self._values = slice(penalty.size), provider.get_pps_values
         self._roughness, self._rank = penalty.roughness, penalty.rank
         # `post` keeps the chain's own column, and hands it over as an input.
@@ -116,3 +137,8 @@ class Smoothness(Component, Likelihood):
                     f"{roughness:g}. Repeat the chain's `order` and `variable`. To change them on "
                     f"purpose, also list `{ROUGHNESS}` under `params` in both `remove` and `add`.",
                 )
+
+
+def unit_strength(spectrum: NodeSpectrum, penalty: Penalty) -> float:
+    """The strength at which the wiggle is 1."""
+    return penalty.prior_variance / spectrum.scale.step(TYPICAL_POWER, 1) ** 2

@@ -1,28 +1,39 @@
 """Where a model's spectra come from: what is wanted of CAMB, and the response that gives it."""
 
 import copy
+import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from cobaya.model import Model
 from platformdirs import user_cache_path
 
+from cobaya_pps import checks
 from cobaya_pps.arrays import PP, Array
+from cobaya_pps.boltzmann import runs
 from cobaya_pps.components.camb_inputs import CambInputs
 from cobaya_pps.components.provided import DISTANCES, SPECTRUM_ROWS, UNLENSED
+from cobaya_pps.components.sampled import explore, input_values, prior_box, starting_point
 from cobaya_pps.components.spectrum_theory import spectrum_theory
-from cobaya_pps.response import boltzmann
+from cobaya_pps.response.check import check_against_camb
 from cobaya_pps.response.distances import Distances
 from cobaya_pps.response.emulator import EmulatedResponse
 from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
 from cobaya_pps.response.kernel import Kernel, LinearResponse, Response, Spectra
 from cobaya_pps.response.observed import ObservedResponse
-from cobaya_pps.response.products import Products
+from cobaya_pps.response.products import MAX_TENSOR_TILT, Products
 
 CACHE_VARIABLE = "COBAYA_PPS_CACHE"
+# `camb` by default goes far in k for the sake of lensing. Unlensed spectra need this much of that,
+# without which TT to l = 400 is off by 1%.
+_LEAST_ETA_K = 4500
+_SMALL_SCALES = np.linspace(np.log(3), np.log(30), 500)
 SPECTRA_PRODUCTS = ("Cl", "lensed_scal_Cl", UNLENSED)
 
 
@@ -89,20 +100,47 @@ class Source:
         wanted: Wanted,
         cache: Path | None,
         distances: bool = False,
+        first_release: bool = False,
     ) -> Self:
-        """The exact source for `model`."""
+        """The exact source for `model`; if `first_release`, with the defaults of release 0.1.0."""
         theory, settings = spectrum_theory(model), dict(inputs.fixed)
         if settings.pop("WantTensors", False) and not theory.tensor_inputs:
             raise ValueError("`WantTensors` needs `r` under `params`.")
         if wanted.lensed and settings.get("lens_potential_accuracy") is None:  # As in `camb`.
             settings["lens_potential_accuracy"] = 1 if wanted.last_row >= PP else None
         tensors, cross = theory.tensor_inputs, wanted.last_row > PP
-        products = Products(wanted.lensed, cross, distances, wanted.sigma8, bool(tensors))
-        basis = theory.spectrum(model).basis
-        exact = ExactResponse(basis, wanted.lmax, settings, inputs.names, products=products)
+        tilt = _tensor_tilt(model) if "nt" in tensors else 1
+        products = Products(
+            wanted.lensed, cross, distances, wanted.sigma8, bool(tensors), tilt, not first_release
+        )
+        lmax = max(wanted.lmax, checks.integer("extra_args.lmax", settings.get("lmax", 0), 0))
+        has_range = {"max_eta_k", "lens_potential_accuracy", "k_eta_fac"} & set(settings)
+        if settings.get("DoLensing", True) and not (has_range or first_release):
+            settings["max_eta_k"] = max(_LEAST_ETA_K, 2.5 * (lmax + 200))
+        spectrum = theory.spectrum(model)
+        exact = ExactResponse(spectrum.basis, lmax, settings, inputs.names, products=products)
+        check_against_camb(settings, lmax, products)
         is_plain = not (wanted.lensed or wanted.sigma8 or tensors)
         observed = None if is_plain else ObservedResponse(exact, exact, tensors)
         return cls(inputs, settings, exact, exact, observed, cache)
+
+    def check_small_scales(self, model: Model, log: logging.Logger) -> None:
+        """Warn if the non-linear correction would miss a feature beyond the spectrum's basis."""
+        if not self.exact.products.is_nonlinear(self.exact.args):
+            return
+        theory = spectrum_theory(model)
+        start = starting_point(model, self.inputs.varying, self.inputs.coordinates)
+        spectrum, params = theory.spectrum(model), input_values(model, theory.inputs, start)
+        with suppress(ValueError), np.errstate(all="ignore"):  # A function need not go so far.
+            true = spectrum.at(_SMALL_SCALES)(params).mean()
+            ratio = true / np.mean(spectrum.basis.matrix(_SMALL_SCALES) @ spectrum.nodes(params))
+            if abs(np.log(ratio)) > np.log(1.5):
+                log.warning(
+                    "Above k = 3 the non-linear correction takes P as a power law, and this P is "
+                    "%.2g times that. The lensing potential may be off by a few percent at "
+                    "l = 2000. `camb` with `external_primordial_pk: true` reads all of P.",
+                    ratio,
+                )
 
     def with_kernels(self, linear: LinearResponse) -> Self:
         """The same, with its kernels from `linear`."""
@@ -127,10 +165,12 @@ class Source:
         """`kernel` with whatever lensing and tensors are wanted."""
         return self.observed.observe(kernel, cosmology) if self.observed else kernel
 
-    def distances(self, kernel: Kernel) -> Distances | None:
+    def distances(self, kernel: Kernel, cosmology: Array) -> Distances | None:
         """Those that `kernel` holds, if it does."""
         table = self.exact.products.split(kernel.extras, kernel.size).distances
-        return Distances(table) if table.size else None
+        if not table.size:
+            return None
+        return Distances(table, lambda: runs.background(self.inputs.args(cosmology))[0])
 
     def background(
         self, cosmology: Array, wanted: Sequence[str]
@@ -139,10 +179,10 @@ class Source:
         if isinstance(self.linear, EmulatedResponse) and (
             kernel := self.linear.emulated(cosmology)
         ):
-            distances = self.distances(kernel)
+            distances = self.distances(kernel, cosmology)
             if set(wanted) <= {*kernel.derived, *(DISTANCES if distances else ())}:
                 return distances, kernel.derived
-        return boltzmann.background(self.inputs.args(cosmology))
+        return runs.background(self.inputs.args(cosmology))
 
     def response(self, nuisance: Sequence[str]) -> Response:
         """For a fit whose cosmology is followed by any tensor parameters and by `nuisance`."""
@@ -150,6 +190,16 @@ class Source:
             return self.linear
         observed = self.observed or ObservedResponse(self.linear, self.exact)
         return observed.changed(nuisance=nuisance)
+
+
+def _tensor_tilt(model: Model) -> int:
+    steepest = float(np.abs(explore(model, ["nt"], prior_box(model))).max())
+    if steepest > MAX_TENSOR_TILT:
+        raise ValueError(
+            f"The size of `nt` reaches {steepest:g}, and the limit is {MAX_TENSOR_TILT}. Narrow "
+            "its prior, or use `camb` with `external_primordial_pk: true`."
+        )
+    return max(math.ceil(steepest), 1)
 
 
 def cache_folder(option: Any = None) -> Path | None:

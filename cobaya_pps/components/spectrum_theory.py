@@ -9,14 +9,18 @@ from cobaya.model import Model
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
-from cobaya_pps.components import stock_camb
+from cobaya_pps.components import record, stock_camb
 from cobaya_pps.components.base import Component, find_all, logged
 from cobaya_pps.components.rejections import Rejections
+from cobaya_pps.components.run_hooks import start_run
+from cobaya_pps.io import provenance
 from cobaya_pps.spectrum import tensors
 from cobaya_pps.spectrum.base import Spectrum, TauScaled
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.table import PowerTable
 
+_SCALAR_PARAMETERS = ("As", "ns")
+_SLOPE_STEP = 1e-3
 _TENSOR_K = np.geomspace(1e-6, 1, 200)
 
 
@@ -52,10 +56,9 @@ class SpectrumTheory(Component):
     ) -> dict[str, Any]:
         given = input_options or {}
         defaults = {**defaults, **cls.implied(given)}
-        return {
-            **defaults,
-            "params": cls.generate_params(checks.with_numbers({**defaults, **given})),
-        }
+        with provenance.tracking(record.inputs_of(given.get("version"))):
+            params = cls.generate_params(checks.with_numbers({**defaults, **given}))
+        return {**defaults, "params": params}
 
     def set_up(self) -> None:
         generated = self.generate_params(vars(self))
@@ -69,10 +72,15 @@ class SpectrumTheory(Component):
         self.inputs = self.own_inputs + ["tau"] * scaled
         self._spectrum: Spectrum | None = None
         self._table: PowerTable | None = None
-        self._is_read, self._rejections = False, Rejections(self.log)
+        self._is_read = self._is_tabulated = False
+        self._rejections = Rejections(self.log)
 
     def get_can_support_params(self) -> tuple[str, ...]:
         return tensors.PARAMETERS
+
+    def get_can_provide_params(self) -> tuple[str, ...]:
+        """P and its index at k = 0.05, which the derived parameters of a standard input read."""
+        return _SCALAR_PARAMETERS
 
     def initialize_with_params(self) -> None:
         self.tensor_inputs = [name for name in tensors.PARAMETERS if name in self.input_params]
@@ -86,16 +94,18 @@ class SpectrumTheory(Component):
         super().must_provide(**requirements)
         if "primordial_tensor_pk" in requirements and not self.tensor_inputs:
             raise LoggedError(self.log, "`WantTensors` needs `r` under `params`.")
-        self._is_read |= "primordial_scalar_pk" in requirements or any(
-            (requirements.get("pps_nodes") or {}).values()
-        )
+        self._is_tabulated |= "primordial_scalar_pk" in requirements
+        self._is_read |= self._is_tabulated or any((requirements.get("pps_nodes") or {}).values())
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
         model = provider.model
         with logged(self):
             spectrum = self.spectrum(model)
-            stock_camb.prepare(model, spectrum, bool(self.tensor_inputs), self.log)
+            start_run(model)
+            k_matter = stock_camb.prepare(model, spectrum, bool(self.tensor_inputs), self.log)
+            self._table = PowerTable(spectrum, k_matter) if self._is_tabulated else None
+            self._at_pivot = spectrum.at(tensors.LN_PIVOT + _SLOPE_STEP * np.array([-1, 0, 1]))
             stock_camb.count_rejections(model, self._rejections)
             # With the likelihood `one`, as in `post`, products may be asked for later or never.
             if not self._is_read and "one" not in model.likelihood:
@@ -118,7 +128,26 @@ class SpectrumTheory(Component):
         assert self._spectrum is not None
         state["values"] = values = np.array([params[name] for name in self.inputs])
         state["nodes"] = nodes = self._spectrum.physical_nodes(values)
-        return nodes is not None
+        if nodes is None:
+            return False
+        if self.output_params:
+            state["derived"] = {name: self._scalar(name, values) for name in self.output_params}
+        if self._table:
+            with np.errstate(all="ignore"):
+                state["table"] = self._table(values)
+            if not np.isfinite(state["table"]).all():
+                self._rejections.tried += 1
+                self._rejections.add(f"P is not finite up to k = {self._table.k_max:.0f}.", True)
+                return False
+        return True
+
+    def get_param(self, p: str) -> float:
+        is_scalar = p in _SCALAR_PARAMETERS
+        return self._scalar(p, self.get_pps_values()) if is_scalar else super().get_param(p)
+
+    def _scalar(self, name: str, values: Array) -> float:
+        below, power, above = self._at_pivot(values)
+        return float(power if name == "As" else 1 + np.log(above / below) / (2 * _SLOPE_STEP))
 
     def close(self, *args: Any) -> None:
         self._rejections.report()
@@ -137,14 +166,13 @@ class SpectrumTheory(Component):
 
     def get_primordial_scalar_pk(self) -> dict[str, Any]:
         """The table that ``camb`` reads with ``external_primordial_pk: true``."""
-        assert self._spectrum is not None
-        table = self._table = self._table or PowerTable(self._spectrum)
-        return {"kmin": table.k_min, "kmax": table.k_max, "Pk": table(self.get_pps_values())}
+        table = self._table
+        assert table is not None
+        return {"kmin": table.k_min, "kmax": table.k_max, "Pk": self.current_state["table"]}
 
     def get_primordial_tensor_pk(self) -> dict[str, Any]:
         """The table that ``camb`` reads with ``WantTensors: true``."""
-        assert self._spectrum is not None
-        (scalar,) = self._spectrum.at(tensors.LN_PIVOT)(self.get_pps_values())
+        scalar = self.get_param("As")
         shape = tensors.tensor_shape(np.log(_TENSOR_K), *self.tensor_values().tolist())
         return {"kmin": _TENSOR_K[0], "kmax": _TENSOR_K[-1], "Pk": scalar * shape}
 

@@ -44,8 +44,12 @@ class TemplatePPS(SpectrumTheory):
             )
         return params
 
+    def set_up(self) -> None:
+        super().set_up()
+        self._template = self.read(vars(self))
+
     def build(self, model: Model) -> Template:
         # The model's priors count, and not the options: the `params` block may have changed them.
         values = explore(model, self.own_inputs, prior_box(model))
         ranges = np.column_stack([values.min(axis=0), values.max(axis=0)])
-        return Template(self.read(vars(self)), ranges)
+        return Template(self._template, ranges)

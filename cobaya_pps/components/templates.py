@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cobaya.tools import get_external_function
+from cobaya.tools import PythonPath, get_external_function
 
 from cobaya_pps import checks
 from cobaya_pps.components.spectrum_theory import check_plausible
+from cobaya_pps.io import provenance
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.template import POWER_LAW, SHAPE_OPTIONS, TemplateOptions
 
@@ -22,7 +23,8 @@ def read_template(
     function = given.get("function")
     block = function if isinstance(function, Mapping) else {"value": function}
     if block.get("value") is not None:
-        value = get_external_function(block["value"], f"{prefix}function")
+        with PythonPath(provenance.origin()):  # Cobaya looks in the current folder first.
+            value = get_external_function(block["value"], f"{prefix}function")
         given["function"] = {**block, "value": value}
     template = TemplateOptions.read(given, scale, defaults, prefix)
     if given.get("amplitude") is not None:

@@ -4,9 +4,9 @@ from typing import Any
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import sampling
+from cobaya_pps.boltzmann.runs import stock_spectra
 from cobaya_pps.components.templates import read_template
-from cobaya_pps.response import sampling
-from cobaya_pps.response.boltzmann import stock_spectra
 from cobaya_pps.spectrum.template import FixedSpectrum
 
 _COSMOLOGY = {"ombh2": 0.0224, "omch2": 0.12, "H0": 67.4, "tau": 0.06}

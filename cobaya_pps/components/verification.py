@@ -11,8 +11,11 @@ import numpy as np
 from cobaya.model import Model
 from cobaya.theories.camb import CAMB
 
-from cobaya_pps import checks, files
+from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import sampling
+from cobaya_pps.boltzmann.library import with_this_camb
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import Chain, load_chain
@@ -20,10 +23,15 @@ from cobaya_pps.components.cmb import has_mock_data
 from cobaya_pps.components.cosmology import Cosmology
 from cobaya_pps.components.spectrum_theory import spectrum_theory
 from cobaya_pps.inference.chains import systematic_picks
+from cobaya_pps.io import files, provenance
 from cobaya_pps.parallel import run_all, run_here
-from cobaya_pps.response import sampling
 
 MAX_SAMPLES = 100_000
+MAX_SCATTER = 0.5
+"""In chi-squared. A scatter s can move a mean by s/2 of its standard deviation."""
+
+_LARGEST_DERIVED_ERROR = 0.5  # Standard deviations.
+_RANGE_IN_K = ("lens_potential_accuracy", "max_eta_k")
 _EVERY_L_UP_TO = 1500
 
 _models: dict[str, Model] = {}
@@ -42,12 +50,38 @@ class Verification:
         The samples to which CAMB gave a zero posterior.
     derived_error
         For each derived parameter, the largest difference in units of its posterior's width.
+    upgrades, provenance
+        Any change of CAMB since the chain was run; the versions, files and functions used now.
     """
 
     delta_chi2: Array
     n_rejected: int
     derived_error: dict[str, float]
     simulated: bool
+    upgrades: list[str]
+    provenance: dict[str, Any]
+
+    @property
+    def passed(self) -> bool:
+        """Whether the scatter is too small to change the posterior."""
+        return self.delta_chi2_sd <= MAX_SCATTER
+
+    @property
+    def warnings(self) -> list[str]:
+        """The reasons not to trust the chain."""
+        found = [
+            f"The chain is not the posterior of stock CAMB: its chi2 scatters by "
+            f"{self.delta_chi2_sd:.2g}, and the limit is {MAX_SCATTER}. Run it again with a lower "
+            "`tolerance`, or with more accurate settings."
+        ] * (not self.passed)
+        found += [
+            f"`{name}` is off by up to {error:.2g} of its standard deviation."
+            for name, error in self.derived_error.items()
+            if error > _LARGEST_DERIVED_ERROR
+        ]
+        if self.n_rejected:
+            found.append(f"Stock CAMB gave a zero posterior at {self.n_rejected} further samples.")
+        return found + self.upgrades
 
     @property
     def delta_chi2_mean(self) -> float:
@@ -60,6 +94,8 @@ class Verification:
     def summary(self) -> dict[str, Any]:
         """The result in types that JSON takes."""
         return {
+            "passed": self.passed,
+            "warnings": self.warnings,
             "delta_chi2_mean": self.delta_chi2_mean,
             "delta_chi2_sd": self.delta_chi2_sd,
             "delta_chi2_max": float(np.abs(self.delta_chi2 - self.delta_chi2_mean).max()),
@@ -67,9 +103,11 @@ class Verification:
             "n_rejected": self.n_rejected,
             "derived_error": self.derived_error,
             "simulated": self.simulated,
+            "provenance": self.provenance,
         }
 
 
+@public
 def verify(
     root: str | Path,
     *,
@@ -113,7 +151,7 @@ def _recompute(
     try:
         # Built here first, so that a fault in the input is reported once and in full.
         model = _model(token, info, packages_path)
-        job = partial(_evaluate, token, info, packages_path)
+        job = with_this_camb(partial(_evaluate, token, info, packages_path))
         # At one cosmology, each worker would only repeat the one slow run of CAMB.
         is_fixed = all(name.startswith("pps_") for name in chain.sampled)
         found = (run_here if is_fixed else run_all)(job, points, "Stock CAMB")
@@ -136,6 +174,8 @@ def _recompute(
         int((~accepted).sum()),
         derived_error,
         has_mock_data(model),
+        chain.upgrades(provenance.summary()["camb"]),
+        provenance.summary(),
     )
 
 
@@ -153,14 +193,18 @@ def reference_input(
         lensed, lmax = False, 0
         for cosmology in find_all(model, Cosmology):
             lensed, lmax = cosmology.wanted.lensed, cosmology.wanted.lmax
-            defaults |= {} if lensed else {"lens_potential_accuracy": 0}
+            if not lensed and cosmology.source:  # `camb` would go further in k than these need.
+                used = cosmology.source.exact.args
+                defaults |= {name: used[name] for name in _RANGE_IN_K if name in used}
             defaults |= {"WantTensors": True} if theory.tensor_inputs else {}
         for camb in find_all(model, CAMB):
             lensed, lmax = "Cl" in camb.requested(), camb.extra_args.get("lmax", 0)
+        resolution = theory.spectrum(model).basis.resolution
         if lensed and lmax > _EVERY_L_UP_TO:
-            resolution = theory.spectrum(model).basis.resolution
             dense["lSampleBoost"] = sampling.l_boost(resolution, lmax, least=4)
             dense[sampling.K_BOOST] = max(sampling.k_boost(resolution, lmax), 2)
+        if lensed and sampling.needs_all_angles(resolution, lmax):
+            dense[sampling.ALL_ANGLES] = True
     return inputs.with_stock_camb(info, defaults, dense | dict(extra_args))
 
 

@@ -11,6 +11,7 @@ from cobaya_pps import checks
 from cobaya_pps.arrays import TT, Array
 from cobaya_pps.components.cmb import CmbComponent
 from cobaya_pps.components.true_sky import true_sky
+from cobaya_pps.io import provenance
 from cobaya_pps.likelihoods import wmap_download, wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.wmap import load_wmap1
@@ -48,7 +49,7 @@ class WMAP1(CmbComponent):
     def folder(self) -> Path:
         """Where the files are."""
         if self.path is not None:
-            return Path(str(self.path)).expanduser()
+            return provenance.locate(self.path)
         if not self.packages_path:
             raise ComponentNotInstalledError(self.log, "The data are not installed. %s", _REMEDY)
         return Path(self.get_path(self.packages_path))

@@ -29,12 +29,13 @@ def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> f
 class Chi2Measure:
     """The error of a table at given cosmologies, for spectra like those a chain will visit.
 
-    They are drawn once about the `best` fit, by default that with the first table measured, and as
-    wide as the posterior but no wider than each parameter's spread.
+    They are chosen once, `near` a fit or among the rows of a chain. About a fit, by default that
+    with the first table measured, they are as wide as the posterior but no wider than each
+    parameter's spread.
     """
 
-    def __init__(self, problem: Problem, best: Optimum | None = None) -> None:
-        self._problem, self._best = problem, best
+    def __init__(self, problem: Problem, near: Optimum | Array | None = None) -> None:
+        self._problem, self._near = problem, near
         self._draws: list[tuple[Array, Array, Array]] = []
 
     def __call__(self, table: LinearResponse, cosmologies: Array, exact: Sequence[Kernel]) -> float:
@@ -63,8 +64,15 @@ class Chi2Measure:
         """Draw the spectra, with `kernels` that need no run of CAMB."""
         problem = replace(self._problem, response=with_kernels(self._problem.response, kernels))
         parameters = problem.parameters
-        best = self._best or minimise(problem, 1e-2, max_iterations=50)
-        data = problem.differentiable(*problem.linearised(best.x))
+        if isinstance(self._near, np.ndarray):
+            centre = parameters.start
+            steps = self._near[np.linspace(0, len(self._near) - 1, _DRAWS).astype(int)] - centre
+        else:
+            best = self._near or minimise(problem, 1e-2, max_iterations=50)
+            root = np.linalg.cholesky(best.covariance(parameters, extra=parameters.spread**-2.0))
+            centre = best.x
+            steps = np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root.T
+        data = problem.differentiable(*problem.linearised(centre))
         if data is None:
             raise ValueError(
                 "No likelihood responds to the spectra, so none can judge an emulator."
@@ -72,10 +80,9 @@ class Chi2Measure:
         self._data = data
         if isinstance(problem.response, ObservedResponse):
             problem = replace(problem, response=problem.response.uncorrected())
-        root = np.linalg.cholesky(best.covariance(parameters, extra=parameters.spread**-2.0))
-        for step in np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root.T:
+        for step in steps:
             for fraction in (1, 0.5, 0.25, 0):
-                x = np.clip(best.x + fraction * step, parameters.lower, parameters.upper)
+                x = np.clip(centre + fraction * step, parameters.lower, parameters.upper)
                 if (dl := problem.spectra(x)) is not None:
                     y, cosmology = parameters.split(x)
                     self._draws.append((problem.spectrum.nodes(y), cosmology, dl))

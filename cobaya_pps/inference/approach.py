@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from cobaya_pps.arrays import Array, dense
+from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.inference.problem import Problem
-from cobaya_pps.response.kernel import CosmologyError
 
 _MOST_ROUNDS = 15
 _FRACTIONS = (1, 0.3, 0.1)

@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.inference.goodness import Goodness
 
 _LEVEL = 1.0  # In chi-squared: the edge of the interval.
 
 
 @dataclass(frozen=True, eq=False)
-class CrossValidation:
+class CrossValidation(Goodness):
     """A chi-squared for each of the ascending `strengths`; the lower the better.
+
+    Its `Goodness` is that of the fit that `deconvolve` makes by default. If that is a misfit,
+    nothing is scored, and there is no best strength.
 
     Attributes
     ----------
@@ -23,6 +27,8 @@ class CrossValidation:
         The difference in score that may be numerical, or a chain's luck.
     dof
         The effective degrees of freedom of the spectrum, for all the data at one cosmology.
+    ceiling
+        The largest strength whose band holds features of the width `feature_width`.
     """
 
     method: str
@@ -33,30 +39,46 @@ class CrossValidation:
     dof: Array
     simulated: bool
     notes: list[str]
+    ceiling: float
+    feature_width: float
+    provenance: dict[str, Any]
 
     @property
     def bound(self) -> str | None:
         """``lower`` or ``upper`` if the optimum is at an end of the scan, and so only a bound."""
+        if self.misfit:
+            return None
         excess = self.scores - self.scores.min()
         return "lower" if excess[-1] <= self.noise else "upper" if excess[0] <= self.noise else None
 
     @property
-    def interval(self) -> tuple[float, float]:
+    def interval(self) -> tuple[float, float] | None:
         """The strengths about the optimum that score within 1 of it, or `noise`, in the scan."""
+        if self.misfit:
+            return None
         best = self._best
         return self._crossing(np.arange(best, -1, -1)), self._crossing(
             np.arange(best, len(self.scores))
         )
 
     @property
-    def best_strength(self) -> float:
+    def best_strength(self) -> float | None:
         """The optimum, or if there is only a `bound`, the limit that it sets."""
+        if self.interval is None:
+            return None
         if self.bound:
             return self.interval[self.bound == "upper"]
         return float(self.strengths[self._best])
 
+    @property
+    def band_strength(self) -> float | None:
+        """The strength to use for a band: the best, unless that would hide weak features."""
+        return None if (best := self.best_strength) is None else min(best, self.ceiling)
+
     def verdict(self) -> str:
         """The finding, in words."""
+        if self.interval is None:
+            return "no strength, as the model does not fit"
         if self.bound:
             return f"strength {'>' if self.bound == 'lower' else '<'} {self.best_strength:.2g}"
         low, high = self.interval
@@ -69,8 +91,17 @@ class CrossValidation:
 
     def summary(self) -> dict[str, Any]:
         """The numbers, in types that JSON takes."""
-        named = ("method", "best_strength", "bound", "interval", "simulated", "notes")
+        named: tuple[str, ...] = (
+            "method",
+            "best_strength",
+            "bound",
+            "interval",
+            "simulated",
+            "notes",
+        )
+        named += ("band_strength", "feature_width", "provenance")
         return {
+            **self.goodness(),
             "verdict": self.verdict(),
             **{name: getattr(self, name) for name in named},
             **{name: getattr(self, name).tolist() for name in ("strengths", "scores", "dof")},

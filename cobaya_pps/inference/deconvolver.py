@@ -6,8 +6,9 @@ import numpy as np
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference.batch import BatchFit
+from cobaya_pps.inference.goodness import DataSet, assess
 from cobaya_pps.inference.problem import Problem
-from cobaya_pps.inference.strength import DISCREPANCY, choose
+from cobaya_pps.inference.strength import DISCREPANCY, Choice, choose
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -34,6 +35,8 @@ class Deconvolver:
     ----------
     smooth
         P at the nodes for a featureless spectrum that fits the data, where every fit starts.
+    ceiling
+        On the strength, for the rule that has one.
 
     Attributes
     ----------
@@ -51,9 +54,10 @@ class Deconvolver:
         kernel: Kernel,
         likelihood: CmbLikelihood,
         smooth: Array,
+        ceiling: float = np.inf,
     ) -> None:
         self.spectrum, self.likelihood, self.k = spectrum, likelihood, spectrum.curve.k
-        self._bounds = bounds
+        self._bounds, self._ceiling = bounds, ceiling
         start = np.clip(spectrum.parameters_for(smooth), *bounds.T)
         self._problem = Problem.of_spectrum(spectrum, kernel, likelihood, start, bounds, penalty)
         self.reference = BatchFit(self._problem, start)
@@ -72,7 +76,7 @@ class Deconvolver:
         if not np.isfinite(sky.chi2(fit.spectra(fit.y))):
             raise ValueError("These data have zero likelihood: check any values that replace them.")
         if isinstance(strength, str):
-            choice = choose(strength, fit, sky, 1, _TOLERANCE)
+            choice = self.choose(strength, sky, 1, _TOLERANCE)
             fits, value = choice.fits, float(choice.strengths[0])
             if strength == DISCREPANCY:
                 notes += _explain(float(fits.chi2[0]), float(choice.best_chi2[0]), sky.size)
@@ -91,9 +95,10 @@ class Deconvolver:
         if fits.converged[0]:
             fits = fit.finish(sky, value, fits.y[0], _TOLERANCE)
         if not fits.converged[0]:
+            data = DataSet("the data", float(fits.chi2[0]), sky.size)
+            advice = assess([data], fit.modes.dof(value)).warnings or ["Give a larger strength."]
             raise ValueError(
-                f"The deconvolution did not converge with `strength: {strength}`. "
-                "Give a larger strength."
+                f"The deconvolution did not converge with `strength: {strength}`. {advice[0]}"
             )
         y = fits.y[0]
         if (touching := np.isclose(y[:, None], self._bounds, rtol=0, atol=1e-6).any(axis=1)).any():
@@ -102,6 +107,12 @@ class Deconvolver:
                 f"k = {self.k[touching][0]:.3g}. The errors there ignore the bounds."
             )
         return Solution(y, fit.spectra(y), float(fits.chi2[0]), value, notes)
+
+    def choose(
+        self, rule: str, skies: CmbLikelihood, count: int, tolerance: float = 1e-6
+    ) -> Choice:
+        """The strength of each of `count` skies by `rule`, and its fit."""
+        return choose(rule, self.reference, skies, count, tolerance, self._ceiling)
 
     def expected(self, dl: Array, strength: float) -> BatchFit:
         """The fit about the solution of data equal to the model `dl`: the centre of its mocks."""

@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.inference.curvature import Curvature
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.opaque import Opaque, with_gaussians
-from cobaya_pps.response.kernel import CosmologyError, FixedResponse, Response, Spectra
+from cobaya_pps.response.kernel import FixedResponse, Response, Spectra
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.penalty import Penalty
 

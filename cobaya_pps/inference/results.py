@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps.arrays import Array, stretches
+from cobaya_pps.inference import goodness
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.likelihoods.base import Measurement
 from cobaya_pps.spectrum.penalty import Penalty
@@ -192,6 +193,11 @@ class Estimate:
     notes: list[str]
 
     @property
+    def pte(self) -> float:
+        """The probability to exceed `chi2`."""
+        return goodness.pte(self.chi2, self.n_data, self.dof)
+
+    @property
     def negative(self) -> Array:
         """The nodes where a fit of P itself is below zero."""
         return self.power < 0
@@ -210,7 +216,7 @@ class Estimate:
 
     def summary(self) -> dict[str, Any]:
         """The numbers, in types that JSON takes."""
-        scalars = ("name", "chi2", "n_data", "dof", "strength", "notes", "cosmology")
+        scalars = ("name", "chi2", "n_data", "pte", "dof", "strength", "notes", "cosmology")
         return {
             **{name: getattr(self, name) for name in scalars},
             "departures": [asdict(departure) for departure in self.departures],
@@ -241,6 +247,14 @@ class Deconvolution(Estimate):
         The true P of a mock sky, if it is known.
     inputs, version
         The input as YAML text, with the options as they were used, and the package's version.
+    feature_width
+        The standard deviation in ln k of the narrowest bump or dip that the type I errors hold.
+        It is infinite if they hold none, and None in a file of format 1.
+    warnings
+        Why the model does not fit, if it does not. No test is made then, unless it would fit at
+        the default strength.
+    provenance
+        The versions, files and functions that it was made from.
     """
 
     resolution_width: Array
@@ -255,6 +269,9 @@ class Deconvolution(Estimate):
     truth: Array | None
     inputs: str
     version: str
+    feature_width: float | None
+    warnings: list[str]
+    provenance: dict[str, Any]
 
     @property
     def global_p(self) -> float | None:
@@ -304,6 +321,9 @@ class Deconvolution(Estimate):
     def summary(self) -> dict[str, Any]:
         scan = self.nulls[0].scan
         return {
+            "warnings": self.warnings,
+            "misfit": bool(self.warnings),
+            "feature_width": None if self.feature_width == np.inf else self.feature_width,
             "global_p": self.global_p,
             "global_p_error": scan.error if scan else None,
             "candidates": [asdict(one) for one in scan.candidates] if scan else [],
@@ -332,6 +352,7 @@ class Deconvolution(Estimate):
                 for one in self.injections
             ],
             "simulated": self.simulated,
+            "provenance": self.provenance,
             **super().summary(),
             "variants": [variant.summary() for variant in self.variants],
         }

@@ -15,6 +15,12 @@ def factors(roughness: Array, change: float) -> Array:
     return np.exp(exponents - exponents.max())
 
 
+def efficiency(roughness: Array, weights: Array, change: float) -> float:
+    """The share of the effective samples that is left: Kish's (sum of w)^2 / (n sum of w^2)."""
+    new = factors(roughness, change)
+    return float((weights @ new) ** 2 / (weights @ new**2) / weights.sum())
+
+
 def supported(roughness: Array, weights: Array, strength: float, ess: float) -> tuple[float, float]:
     """The strengths to which a chain with `ess` effective samples can be moved.
 
@@ -25,8 +31,7 @@ def supported(roughness: Array, weights: Array, strength: float, ess: float) -> 
     needed = min(LEAST_SAMPLES / ess, 0.5)
 
     def spare(change: float) -> float:
-        new = factors(roughness, change)
-        return float((weights @ new) ** 2 / (weights @ new**2) / weights.sum() - needed)
+        return efficiency(roughness, weights, change) - needed
 
     (threshold,) = quantiles(roughness, weights, [0.95])
     tail = roughness >= threshold

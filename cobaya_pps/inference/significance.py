@@ -22,7 +22,6 @@ from cobaya_pps.inference.results import (
     ScanTest,
 )
 from cobaya_pps.inference.scan import Scan
-from cobaya_pps.inference.strength import choose
 from cobaya_pps.likelihoods.base import CmbLikelihood
 
 DETECTION_LEVEL = 0.05
@@ -132,7 +131,7 @@ class Tests:
         deconvolver, strength = self.deconvolver, self.solution.strength
         if self.rule:  # A rule needs noise to work on, so take what it typically gives.
             pilot = replace(mocks.stream(0), count=25)
-            job = partial(choose, self.rule, deconvolver.reference)
+            job = partial(deconvolver.choose, self.rule)
             (choice,) = pilot.run(job, deconvolver.likelihood, dl, name)
             strength = float(np.median(choice.strengths))
         expected = deconvolver.expected(dl, strength)
@@ -161,7 +160,7 @@ class Tests:
         def job(skies: CmbLikelihood, count: int) -> tuple[Array, Array]:
             strengths = np.full(count, self.solution.strength)
             if self.rule:  # With the modes that chose for the data.
-                choice = choose(self.rule, self.deconvolver.reference, skies, count)
+                choice = self.deconvolver.choose(self.rule, skies, count)
                 fits, strengths = choice.fits, choice.strengths
             else:
                 fits = fit(skies, strengths)

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cobaya_pps import archives, files
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference import results
+from cobaya_pps.inference.goodness import DataSet, assess
 from cobaya_pps.inference.results import Deconvolution
+from cobaya_pps.io import archives, files
 
 FORMAT = "cobaya_pps deconvolution"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _CLASSES: dict[str, Any] = {name: cls for name, cls in vars(results).items() if is_dataclass(cls)}
 
@@ -38,14 +39,22 @@ def load_deconvolution(path: str | Path) -> Deconvolution:
     try:
         with archives.reading(Path(path)) as read:
             header = json.loads(read("header").item())
-            if header["format"] == FORMAT and header["version"] == FORMAT_VERSION:
+            if header["format"] == FORMAT and header["version"] in (1, FORMAT_VERSION):
+                if header["version"] == 1:
+                    _migrate_format_1(header["result"]["fields"])
                 return _decode(header["result"], read)
     except archives.Damaged as error:
         raise ValueError(f"{path} is damaged, or is not a deconvolution: {error}") from error
     raise ValueError(
         f"{path} is a {header['format']} of format {header['version']}, and this release reads "
-        f"format {FORMAT_VERSION}. Upgrade cobaya_pps."
+        f"formats 1 to {FORMAT_VERSION}. Upgrade cobaya_pps."
     )
+
+
+def _migrate_format_1(stored: dict[str, Any]) -> None:
+    data = DataSet("the data", stored["chi2"], stored["n_data"])
+    stored["warnings"], stored["feature_width"] = assess([data], stored["dof"]).warnings, None
+    stored["provenance"] = {"mapping": {"cobaya_pps": stored["version"]}}
 
 
 def _encode(value: Any, name: str, arrays: dict[str, Array]) -> Any:

@@ -10,8 +10,14 @@ from cobaya_pps.inference.batch import BatchFit, Fits
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.likelihoods.base import CmbLikelihood
 
-EVIDENCE, GCV, DISCREPANCY = RULES = ("evidence", "gcv", "discrepancy")
-"""The last is S = N: the strength at which chi-squared equals the number of data points."""
+RULES = CAPPED_EVIDENCE, EVIDENCE, GCV, DISCREPANCY = (
+    "capped_evidence",
+    "evidence",
+    "gcv",
+    "discrepancy",
+)
+"""The first is the highest evidence at or below a ceiling: see `spectrum.coverage`. The last is
+S = N, the strength at which chi-squared equals the number of data points."""
 
 _MARGIN = 1e-3  # Degrees of freedom that stand between a finite strength and its limit.
 _CHI2_TOLERANCE = 0.01
@@ -38,12 +44,18 @@ def dof_limits(modes: Modes, n_data: int) -> tuple[float, float]:
 
 
 def choose(
-    rule: str, fit: BatchFit, skies: CmbLikelihood, count: int, tolerance: float = 1e-6
+    rule: str,
+    fit: BatchFit,
+    skies: CmbLikelihood,
+    count: int,
+    tolerance: float = 1e-6,
+    ceiling: float = np.inf,
 ) -> Choice:
     """The strength of each of `count` skies by one of `RULES`, and its fit."""
     if rule == DISCREPANCY:
         return match_chi2(fit, skies, count, tolerance)
-    strengths, scores, smoothest = linear_scores(rule, fit, skies, count)
+    highest = ceiling if rule == CAPPED_EVIDENCE else np.inf
+    strengths, scores, smoothest = linear_scores(rule, fit, skies, count, highest)
     best = strengths[np.argmin(scores, axis=1)]
     fits = fit(skies, best, tolerance=tolerance)
     fits.converged[~smoothest.converged] = False
@@ -51,22 +63,23 @@ def choose(
 
 
 def linear_scores(
-    rule: str, fit: BatchFit, skies: CmbLikelihood, count: int
+    rule: str, fit: BatchFit, skies: CmbLikelihood, count: int, highest: float = np.inf
 ) -> tuple[Array, Array, Fits]:
-    """Strengths from the smoothest down, each sky's score at each, and its smoothest fit.
+    """Strengths from `highest` or the smoothest down, each sky's scores, and its smoothest fit.
 
     The score is -2 ln of the evidence, or generalised cross-validation's, up to a constant. With
     the model linearised about the smoothest fit, each mode adds to it on its own.
     """
     modes = fit.modes
     most, least = (modes.strength_for(dof) for dof in dof_limits(modes, skies.size))
-    strengths = np.geomspace(most, least, int(10 * np.log10(most / least)) + 2)
+    first = np.clip(highest, least, most)
+    strengths = np.geomspace(first, least, int(10 * np.log10(first / least)) + 2)
     smoothest, rough = fit(skies, np.full(count, most)), slice(modes.n_free, None)
     # Not the gradient, whose skewed tail at low l would now and then pass for a strong feature.
     squares = (skies.residuals(fit.spectra(smoothest.y)) @ modes.images[:, rough]) ** 2
     ratio = modes.information[rough, None] / (2 * strengths)
     kept = ratio / (1 + ratio)
-    if rule == EVIDENCE:
+    if rule != GCV:
         return strengths, np.log1p(ratio).sum(axis=0) - squares @ kept, smoothest
     chi2 = smoothest.chi2[:, None] - squares @ (kept * (2 - kept))
     return strengths, chi2 / (1 - (modes.n_free + kept.sum(axis=0)) / skies.size) ** 2, smoothest

@@ -1,5 +1,6 @@
 """Band powers from a user's tables, and from the files of ACT DR6 and of Planck's plik_lite."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,24 +10,18 @@ from scipy.io import FortranEOFError, FortranFile, FortranFormattingError
 from scipy.linalg.lapack import dpotrf
 
 from cobaya_pps.arrays import ALL_SPECTRA, EE, MAX_MULTIPOLE, TE, TT, Array, Matrix
+from cobaya_pps.io import provenance
+from cobaya_pps.io.headers import MULTIPOLE, Column, find_header, read_columns
+from cobaya_pps.io.tables import Table, read_table
 from cobaya_pps.likelihoods import units
 from cobaya_pps.likelihoods.bands import Bands, band_centres
-from cobaya_pps.tables import MULTIPOLE, NUMBERED, read_table
 
-COLUMNS = {
-    "l": MULTIPOLE,
-    "lmin": "(l|ell)(min|lo|low)",
-    "lmax": "(l|ell)(max|hi|high)",
-    "D_l": "d(l|ell|b)(tt|te|ee|bb|pp)?|bandpowers?",
-    "error": "(err|errors?|sigma)(dl|dell)?|(dl|dell)(err|error)|ddl",
-    "error_low": "err(or)?(lo|low|minus)|-ddl",
-    "error_high": r"err(or)?(hi|high|plus)|\+ddl",
-    "skip": None,
-}
-"""The kinds of column, and the names that a header may give them."""
+COLUMNS = ("l", "lmin", "lmax", "D_l", "error", "error_low", "error_high", "variance", "skip")
 BINS = ("points", "adjacent")
 MAX_BANDS, MAX_CORRELATED = 50_000, 4000
 
+_OTHER_NAMES = "c(l|ell|b)|(d(l|ell))?[tebp]{2}|ln|log|model|theory|bestfit|noise|d(l|ell)[mn]?k2"
+_CENTRE_ROUNDING = 1e-3  # Far below the shift of a centre by its weights, which tells the bins.
 _PLIK_COUNTS, _PLIK_LMIN = {TT: 215, TE: 199, EE: 199}, 30
 
 
@@ -51,9 +46,10 @@ def read_bands(
     """A table with these `columns` for each spectrum; see the ``BandPowers`` component."""
     shapes, data, errors = {}, {}, {}
     for row, path in tables.items():
-        values = read_table(path, [COLUMNS[name] for name in columns]).T
-        table = dict(zip(filter(COLUMNS.get, columns), values, strict=True))
-        data[row], count = table["D_l"], values.shape[1]
+        table = _read_columns(path, row, columns, row in windows, covariance is not None)
+        data[row], count = table["D_l"], len(table["D_l"])
+        if bins is not None and "l" in table and "lmin" not in columns:
+            table.pop("lmin", None)
         if count > MAX_BANDS:
             raise ValueError(f"{path} has {count} bands; the limit is {MAX_BANDS}.")
         if row in windows:
@@ -79,7 +75,7 @@ def read_bands(
 
 def read_windows(path: Path, count: int) -> Matrix:
     """From a table of l, and then the weight of D_l in each of `count` bands."""
-    table = read_table(path, [MULTIPOLE, *[NUMBERED] * count])
+    table = _read_numbered(path, count)
     if (table[:, 0] % 1).any():
         raise ValueError(f"{path} must have l in its first column, and then the bands in order.")
     table = table[np.argsort(table[:, 0])]
@@ -143,6 +139,7 @@ def read_plik_lite(folder: Path) -> Bands:
     first, last, weights = (
         read_table(folder / f"{name}.dat", 1)[:, 0] for name in ("blmin", "blmax", "bweight")
     )
+    provenance.note_file(path)
     try:
         with FortranFile(path) as file:
             lower = np.tril(file.read_reals(float).reshape(total, total))
@@ -166,6 +163,76 @@ def between(first: Array, last: Array, weights: Array | None = None) -> Matrix:
     return sparse.csr_array((values, ell, starts), shape=(len(first), last.max() + 1))
 
 
+def _read_columns(
+    path: Path, row: int, order: Sequence[str], has_windows: bool, has_covariance: bool
+) -> dict[str, Array]:
+    own = f"({ALL_SPECTRA[row]}|{ALL_SPECTRA[row][::-1]})"
+    power = f"((d(l|ell|b)|{own}d(l|ell)){own}?|{own}|bandpowers?|power)"
+    error = "(err|errors?|sig|sigma|unc|uncertainty|std|stdev|stddev|sd|delta|errorbars?)"
+    units = f"(in)?(u|mu|micro)k2|l|ell|{own}|-|dimensionless"
+
+    def of_power(meaning: str, names: str, further: str) -> Column:
+        return Column(meaning, f"{power}?({names}){power}?", f"{units}|{further}", any_name=False)
+
+    one_sigma = "1sigma|68%(cl)?|tot|total"
+    known = {
+        "l": MULTIPOLE,
+        "lmin": Column("a band's first l", "(l|ell)(min|lo|low)"),
+        "lmax": Column("a band's last l", "(l|ell)(max|hi|high)"),
+        "D_l": Column(f"D_l of {ALL_SPECTRA[row].upper()} in uK^2", power, units),
+        "error": of_power("an error in uK^2", f"(1|total)?{error}|[de]{power}|\\+-", one_sigma),
+        "error_low": of_power("the lower error", f"{error}(lo|low|minus|-)|-d{power}", one_sigma),
+        "error_high": of_power(
+            "the upper error", f"{error}(hi|high|plus|\\+)|\\+d{power}", one_sigma
+        ),
+        "variance": of_power("a variance in uK^4", "var|variance|sigma2", "(u|mu|micro)k4"),
+        "other": Column("", _OTHER_NAMES, "[tebp]{2}|d(l|ell)|10|.?.?k2"),
+    }
+
+    def suffice(found: set[str]) -> bool:
+        has_ell = has_windows or "l" in found or {"lmin", "lmax"} <= found
+        has_errors = bool({"error", "variance"} & found) or {"error_low", "error_high"} <= found
+        return "D_l" in found and has_ell and (has_errors or has_covariance)
+
+    return read_columns(Table(path), known, order, suffice)
+
+
+def _read_numbered(path: Path, count: int) -> Array:
+    """l and then `count` bands, in the order of their numbers if a header counts them."""
+    table = Table(path)
+    places = table.in_order(count + 1)
+    if cells := find_header(table, lambda cells: sum(map(MULTIPOLE.is_named, cells)) == 1):
+        places = sorted(places, key=lambda place: not MULTIPOLE.is_named(cells[place]))
+        found = [re.fullmatch(r"\D*(\d+)", cells[place]) for place in places[1:]]
+        numbers = [int(match[1]) for match in found if match]
+        if len(set(numbers)) == count == max(numbers, default=0) - min(numbers, default=0) + 1:
+            places[1:] = [places[1 + i] for i in np.argsort(numbers)]
+    return table.take(places)
+
+
+def _planck_windows(centres: Array) -> Matrix | None:
+    """The bins of Planck's binned spectra, if those of some adjacent edges have these `centres`.
+
+    A bin averages C_l with the weights l(l+1), and its centre l_b is the same average of l. So its
+    value is l_b(l_b+1) times the sum of D_l, over the sum of l(l+1).
+    """
+    ell = np.arange(MAX_MULTIPOLE + 1.0)
+    weights, moments = (np.append(0, np.cumsum(ell**power * (ell + 1))) for power in (1, 2))
+    for start in range(2, int(min(centres[0], MAX_MULTIPOLE)) + 1):
+        edges = [start]
+        for centre in centres:
+            ends = slice(edges[-1] + 1, int(2 * centre) - edges[-1] + 3)
+            means = (moments[ends] - moments[edges[-1]]) / (weights[ends] - weights[edges[-1]])
+            if not (found := np.flatnonzero(np.abs(means - centre) < _CENTRE_ROUNDING)).size:
+                break
+            edges.append(ends.start + int(found[0]))
+        else:
+            first, after = np.array([edges[:-1], edges[1:]])
+            scales = centres * (centres + 1) * (after - first) / (weights[after] - weights[first])
+            return sparse.diags_array(scales) @ between(first, after - 1)
+    return None
+
+
 def _flat_windows(path: Path, table: dict[str, Array], bins: str | None, name: str) -> Matrix:
     if "lmin" in table and "lmax" in table:
         first, last = (_multipoles(path, table[end]) for end in ("lmin", "lmax"))
@@ -184,6 +251,9 @@ def _flat_windows(path: Path, table: dict[str, Array], bins: str | None, name: s
         if before == after:
             raise ValueError(f"{path} has l = {after:g} more than once.")
         raise ValueError(f"{path}: l must ascend, but {before:g} is followed by {after:g}.")
+    are_centres = bins is None and len(ell) > 2 and (ell % 1).any()
+    if are_centres and (windows := _planck_windows(ell)) is not None:
+        return windows
     expected = np.floor(ell[0]) + np.arange(len(ell))
     if bins is None and (missing := expected[ell != expected]).size:
         raise ValueError(
@@ -202,10 +272,13 @@ def _flat_windows(path: Path, table: dict[str, Array], bins: str | None, name: s
 
 
 def _errors(path: Path, table: dict[str, Array]) -> Array:
+    if "variance" in table and "error" not in table:
+        table["error"] = np.sqrt(np.maximum(table["variance"], 0))
     given = [np.abs(table[name]) for name in ("error_low", "error_high") if name in table]
     if "error" not in table and len(given) < 2:
         raise ValueError(
-            "`columns` needs `error`, or `error_low` and `error_high`; or give `covariance`."
+            "`columns` needs `error`, `variance`, or `error_low` and `error_high`; or give "
+            "`covariance`."
         )
     errors = table["error"] if "error" in table else np.mean(given, axis=0)
     if (wrong := np.flatnonzero(errors <= 0)).size:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import requests
 
-from cobaya_pps.files import replacing
+from cobaya_pps.io.files import replacing
 
 # A third party's copy of NASA's files, at a fixed commit. Each is known by its git blob id.
 SOURCE = (

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import TE, TT, Array
+from cobaya_pps.io.headers import MULTIPOLE, Column, read_columns
+from cobaya_pps.io.tables import Table, read_table
 from cobaya_pps.likelihoods import units
-from cobaya_pps.tables import MULTIPOLE, read_table
 
 TT_LMAX = 900
 TE_FILE_LMAX = 512
@@ -24,7 +25,11 @@ def is_mock(folder: Path) -> bool:
 def read_tt(folder: Path) -> Array:
     """Rows of TT data, noise and effective sky fraction, indexed by l."""
     path = folder / "tt_diag.dat"
-    columns = _by_multipole(path, ["tt|dl|data", "(tt)?noise", "fsky|skyfraction"], TT_LMAX)
+    columns = _by_multipole(
+        path,
+        {"TT": "tt|dl|data", "the noise": "(tt)?noise", "the sky fraction": "fsky|skyfraction"},
+        TT_LMAX,
+    )
     data, noise, sky_fraction = columns[:, 2:]
     _require(path, noise >= 0, "the noise is negative")
     _require(path, (sky_fraction > 0) & (sky_fraction <= 1), "the sky fraction is not in (0, 1]")
@@ -36,9 +41,13 @@ def read_tt(folder: Path) -> Array:
 def read_te(folder: Path) -> Array:
     """Rows of TE data, TT noise and EE noise, indexed by l."""
     path = folder / "te_diag.dat"
-    columns = _by_multipole(path, ["te", "tt", "ttnoise|noisett", "eenoise|noiseee"], TE_FILE_LMAX)[
-        [0, 2, 3]
-    ]
+    names = {
+        "TE": "te",
+        "TT": "tt",
+        "TT's noise": "ttnoise|noisett",
+        "EE's noise": "eenoise|noiseee",
+    }
+    columns = _by_multipole(path, names, TE_FILE_LMAX)[[0, 2, 3]]
     _require(path, columns[1:, 2:].min(axis=0) >= 0, "the noise is negative")
     data, of_tt, of_ee = columns[:, 2:]
     _check_units(path, TE, data, np.sqrt(of_tt * of_ee))
@@ -55,8 +64,11 @@ def read_te_off_diagonal(folder: Path) -> Array:
     return _by_pair(folder / "te_offdiag.dat", 1, TE_FILE_LMAX)[0]
 
 
-def _by_multipole(path: Path, names: list[str], lmax: int) -> Array:
-    table = read_table(path, [MULTIPOLE, *names])
+def _by_multipole(path: Path, names: dict[str, str], lmax: int) -> Array:
+    units = "(u|mu|micro)k2|-|dimensionless"
+    known = {"l": MULTIPOLE} | {key: Column(key, name, units) for key, name in names.items()}
+    found = read_columns(Table(path), known, list(known))
+    table = np.column_stack([found[key] for key in known])
     (ell,) = _check_rows(path, table[:, :1], np.arange(lmax + 1) >= 2)
     result = np.zeros((len(names), lmax + 1))
     result[:, ell] = table[:, 1:].T

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cobaya_pps import files
 from cobaya_pps.arrays import Array
+from cobaya_pps.io import files
 from cobaya_pps.likelihoods import wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement
 from cobaya_pps.likelihoods.experiment import Experiment

@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cobaya_pps import files
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components.chain import Chain, is_statistic, load_chain
+from cobaya_pps.components.convergence import Convergence, convergence
+from cobaya_pps.inference.goodness import leading
+from cobaya_pps.io import files, provenance
 from cobaya_pps.report import parameters
 from cobaya_pps.report.gaussian import Beside, beside, plot_beside
 from cobaya_pps.report.mixing import plot_mixing
@@ -21,10 +24,12 @@ from cobaya_pps.report.reconstruction import LEVELS, Reconstruction, reconstruct
 from cobaya_pps.report.spectra import plot_spectra
 from cobaya_pps.report.style import COLOURS, FORMATS, save_figure
 from cobaya_pps.report.triangle import plot_triangle
+from cobaya_pps.spectrum.coverage import describe_width
 
 _MOST_IN_TRIANGLE = 7
 _MOST_CHOSEN = 20
 _MOST_NODES = 40
+_LEAST_IN_TRIANGLE = 20  # Rows, below which GetDist's densities fail.
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,27 @@ class ChainReport:
     chain: Chain
     estimates: list[Estimate]
     reconstruction: Reconstruction
+    convergence: Convergence
+    provenance: dict[str, Any]
     beside: Beside | None = None
 
     @property
     def title(self) -> str:
         return self.chain.name + (" (simulated data)" if self.reconstruction.simulated else "")
+
+    @property
+    def warnings(self) -> list[str]:
+        """The reasons not to trust it."""
+        reasons = "; ".join(self.convergence.reasons)
+        found = [f"The chain has not converged: {reasons}."] if reasons else []
+        found += self.reconstruction.goodness.warnings
+        return found + self.chain.upgrades(self.provenance["camb"])
+
+    def findings(self) -> list[str]:
+        """A line on the fit, and one on the band."""
+        width = self.reconstruction.feature_width
+        fit = f"Most probable sample: {self.reconstruction.goodness.describe_fit()}"
+        return [fit] if width is None else [fit, f"{describe_width(width)}."]
 
     def brief(self) -> tuple[str, list[Estimate]]:
         """A title and rows that fit on a page: of many nodes, a few at equal steps."""
@@ -51,7 +72,13 @@ class ChainReport:
 
     def summary(self) -> dict[str, Any]:
         """The numbers, in types that JSON takes."""
+        width = self.reconstruction.feature_width
         return {
+            "converged": self.convergence.converged,
+            "max_rhat": self.convergence.max_rhat,
+            **self.reconstruction.goodness.goodness(),
+            "warnings": self.warnings,
+            "feature_width": None if width == np.inf else width,
             "root": self.chain.root,
             "simulated": self.reconstruction.simulated,
             "params": {
@@ -63,10 +90,13 @@ class ChainReport:
                 }
                 for row in self.estimates
             },
-            "min_ess": min(row.ess for row in self.estimates if not is_statistic(row.name)),
+            "min_ess": min(row.ess for row in self.estimates if not is_statistic(row.name))
+            if self.estimates
+            else 0,
             "at_bound": {row.name: row.touches for row in self.estimates if row.touches},
             "prior_dominated": self.reconstruction.prior_dominated_ranges(),
             "gaussian": self.beside and self.beside.summary(),
+            "provenance": self.provenance,
         }
 
 
@@ -77,17 +107,27 @@ class Report:
     chains: list[ChainReport]
     files: list[Path]
 
+    @property
+    def warnings(self) -> list[str]:
+        """Those of every chain; of several, each under its name."""
+        named = len(self.chains) > 1
+        return [f"{x.chain.name}: " * named + text for x in self.chains for text in x.warnings]
+
     def summary(self) -> dict[str, Any]:
         """The first chain's summary, with any further chains' under ``others``."""
         first, *others = (chain.summary() for chain in self.chains)
         return {**first, "others": others, "files": [str(path) for path in self.files]}
 
     def table(self, brief: bool = False) -> str:
-        """The parameters of each chain, as text; if `brief`, with only some of many nodes."""
-        tables = (one.brief() if brief else (one.title, one.estimates) for one in self.chains)
-        return "\n".join(parameters.as_text(*table) for table in tables)
+        """Any warnings, and each chain's parameters; if `brief`, with only some of many nodes."""
+        lines = leading(self.warnings)
+        for one in self.chains:
+            table = parameters.as_text(*(one.brief() if brief else (one.title, one.estimates)))
+            lines += [table.rstrip(), *one.findings(), ""]
+        return "\n".join(lines)
 
 
+@public
 def make_report(
     *roots: str | Path,
     output: str | Path | None = None,
@@ -123,23 +163,35 @@ def _write(
     params: Sequence[str] | None,
     packages_path: str | None,
 ) -> Report:
-    found = [
-        ChainReport(chain, parameters.estimates(chain), reconstruct(chain, packages_path))
-        for chain in chains
-    ]
-    found[0] = replace(found[0], beside=beside(chains[0], found[0].reconstruction, packages_path))
+    found = [_examine(chain, packages_path) for chain in chains]
+    if not found[0].reconstruction.goodness.misfit:
+        found[0] = replace(
+            found[0], beside=beside(chains[0], found[0].reconstruction, packages_path)
+        )
     figures = _figures(found, params)
     texts = {"params.tex": "\n".join(parameters.as_latex(*x.brief()) for x in found)}
     texts |= {f"power{_number(i)}.txt": _power_table(one) for i, one in enumerate(found)}
     names = [f"{name}.{kind}" for name in figures for kind in FORMATS]
     report = Report(found, [path(name) for name in (*names, *texts, "params.txt", "json")])
     texts["params.txt"] = report.table()
+    texts["params.tex"] = (
+        "".join(f"% {' '.join(x.split())}\n" for x in leading(report.warnings))
+        + texts["params.tex"]
+    )
     for name, draw in figures.items():
-        save_figure(draw, path(name), any(one.reconstruction.simulated for one in found))
+        save_figure(
+            draw, path(name), any(one.reconstruction.simulated for one in found), report.warnings
+        )
     for name, text in texts.items():
         files.write_text(path(name), text)
     files.write_json(path("json"), report.summary())
     return report
+
+
+def _examine(chain: Chain, packages_path: str | None) -> ChainReport:
+    estimates, reconstruction = parameters.estimates(chain), reconstruct(chain, packages_path)
+    found = convergence(chain, {row.name: row.ess for row in estimates})
+    return ChainReport(chain, estimates, reconstruction, found, provenance.summary())
 
 
 def _all_names() -> list[str]:
@@ -162,8 +214,7 @@ def _number(index: int) -> str:
 def _figures(
     found: list[ChainReport], params: Sequence[str] | None
 ) -> dict[str, Callable[[], Figure]]:
-    first, chains = found[0], [one.chain for one in found]
-    curves = [one.reconstruction for one in found]
+    first, curves = found[0], [one.reconstruction for one in found]
     figures: dict[str, Callable[[], Figure]] = {
         "power": partial(plot_power, curves),
         "index": partial(plot_index, curves),
@@ -175,8 +226,13 @@ def _figures(
             figures[f"spectra{_number(index)}"] = partial(
                 plot_spectra, fits, "most probable sample"
             )
-        figures[f"mixing{_number(index)}"] = partial(plot_mixing, one.chain, one.estimates)
-    if shown := _main_parameters(first, params):
+        if one.chain.is_markov and any(row.name in one.chain.sampled for row in one.estimates):
+            figures[f"mixing{_number(index)}"] = partial(plot_mixing, one.chain, one.estimates)
+    shown = _main_parameters(first, params)
+    found = [one for one in found if len(one.chain.weights) >= _LEAST_IN_TRIANGLE]
+    if not found or found[0] is not first:
+        return figures
+    if shown:
         names = {row.name for row in shown}
         having = [one.chain for one in found if names & {row.name for row in one.estimates}]
         figures["triangle"] = partial(plot_triangle, having, shown)
@@ -185,9 +241,8 @@ def _figures(
     ]
     if own:
         # pps_1 of one model is not pps_1 of another, so only chains of one spectrum go together.
-        alike = [
-            chain for chain in chains if _spectrum_options(chain) == _spectrum_options(chains[0])
-        ]
+        options = _spectrum_options(first.chain)
+        alike = [one.chain for one in found if _spectrum_options(one.chain) == options]
         figures["triangle_pps"] = partial(plot_triangle, alike, _evenly(own, _MOST_IN_TRIANGLE))
     return figures
 
@@ -221,6 +276,7 @@ def _spectrum_options(chain: Chain) -> list[Any]:
 def _power_table(one: ChainReport) -> str:
     result = one.reconstruction
     lines = [
+        *(f"# {' '.join(line.split())}" for line in leading(one.warnings)),
         f"# {' '.join(one.title.split())}: quantiles of the dimensionless P, with k in 1/Mpc",
         "# k " + " ".join(f"{100 * level:g}%" for level in LEVELS) + " prior_dominated",
     ]

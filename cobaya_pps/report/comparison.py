@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
-from cobaya_pps import files
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.comparison import Comparison, compare_models
+from cobaya_pps.inference.goodness import leading
+from cobaya_pps.io import files
 from cobaya_pps.report.text import for_latex
 
 
+@public
 def compare(
     *sources: inputs.Source,
     output: str | Path | None = None,
@@ -38,21 +41,21 @@ def compare(
 def as_text(result: Comparison) -> str:
     """A row for each model, then any notes."""
     rows = [
-        ["model", "chi2", "parameters", "effective", "AIC", "BIC", "ln evidence"],
+        ["model", "chi2", "PTE", "parameters", "effective", "AIC", "BIC", "ln evidence"],
         *_rows(result),
     ]
     width = max(len(row[0]) for row in rows)
     lines = [f"{row[0]:{width}}" + "".join(f"{cell:>13}" for cell in row[1:]) for row in rows]
     lines += [f"{one.name}: {one.note}" for one in result.models if one.note]
-    return "\n".join(["SIMULATED data"] * result.simulated + lines)
+    return "\n".join(leading(result.warnings) + ["SIMULATED data"] * result.simulated + lines)
 
 
 def as_latex(result: Comparison) -> str:
     """The same table, as a ``tabular``."""
     title = "model" + " (simulated data)" * result.simulated
     lines = [
-        r"\begin{tabular}{lrrrrrr}",
-        rf"{title} & $\chi^2$ & $p$ & $p_\mathrm{{eff}}$ & AIC & BIC & $\ln Z$ \\ \hline",
+        r"\begin{tabular}{lrrrrrrr}",
+        rf"{title} & $\chi^2$ & PTE & $p$ & $p_\mathrm{{eff}}$ & AIC & BIC & $\ln Z$ \\ \hline",
         *(
             " & ".join(["{" + for_latex(name) + "}", *cells]) + r" \\"
             for name, *cells in _rows(result)
@@ -67,7 +70,12 @@ def _rows(result: Comparison) -> list[list[str]]:
         return "-" if value is None else f"{value:.1f}"
 
     return [
-        [" ".join(one.name.split()), cell(one.chi2), str(one.n_params)]
+        [
+            " ".join(one.name.split()),
+            cell(one.chi2),
+            "-" if one.pte is None else f"{one.pte:.3f}",
+            str(one.n_params),
+        ]
         + [cell(value) for value in (one.dof, one.aic, one.bic, one.ln_evidence)]
         for one in result.models
     ]

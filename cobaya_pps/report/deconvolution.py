@@ -7,12 +7,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from cobaya_pps import files
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.deconvolution import run_deconvolution
 from cobaya_pps.components.deconvolution_options import MAX_ENTRIES, Options
 from cobaya_pps.inference.results import Deconvolution
 from cobaya_pps.inference.storage import save_deconvolution
+from cobaya_pps.io import files
 from cobaya_pps.report import diagnostics, estimates
 from cobaya_pps.report.deconvolution_text import as_table
 from cobaya_pps.report.spectra import plot_spectra
@@ -24,6 +25,7 @@ _FIGURES = (
 )
 
 
+@public
 def deconvolve(
     source: inputs.Source,
     *,
@@ -61,6 +63,7 @@ def deconvolve(
     return result
 
 
+@public
 def write_deconvolution(result: Deconvolution, output: str | Path, *, force: bool = False) -> None:
     """Write `result`, its table, its summary and its figures as ``OUTPUT.deconvolve.*``."""
     with files.writing(_all_paths(output), force):
@@ -72,7 +75,7 @@ def _write(result: Deconvolution, output: str | Path) -> None:
     files.write_text(_path(output, "txt"), as_table(result))
     files.write_json(_path(output, "json"), result.summary())
     for name, draw in _figures(result).items():
-        save_figure(draw, _path(output, name), result.simulated)
+        save_figure(draw, _path(output, name), result.simulated, result.warnings)
 
 
 def _path(output: str | Path, name: str) -> Path:

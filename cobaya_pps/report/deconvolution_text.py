@@ -3,7 +3,9 @@
 import numpy as np
 
 from cobaya_pps.arrays import stretches
+from cobaya_pps.inference.goodness import leading
 from cobaya_pps.inference.results import Deconvolution, Departure, Estimate, NullTest
+from cobaya_pps.spectrum.coverage import describe_width
 
 _CANDIDATES_SHOWN = 3
 
@@ -13,6 +15,7 @@ def as_table(result: Deconvolution) -> str:
     title = result.name + (" (simulated data)" if result.simulated else "")
     columns = result.k, result.power, result.sigma_I, result.sigma_II, result.resolution_width
     lines = [
+        *(f"# {line}" for line in leading(result.warnings)),
         f"# {title}: the dimensionless P, with k in 1/Mpc and the resolution in ln k",
         "# k P sigma_I sigma_II resolution unconstrained negative",
     ]
@@ -29,8 +32,10 @@ def as_table(result: Deconvolution) -> str:
 
 
 def as_text(result: Deconvolution) -> str:
-    """The findings, the global p-value first."""
-    lines = [*_features(result), "", f"Fit: {_fit(result)}"]
+    """The findings: any warning first, and then the global p-value."""
+    lines = [*leading(result.warnings), *_features(result), "", f"Fit: {_fit(result)}"]
+    if result.feature_width is not None and not result.warnings:
+        lines.append(f"{describe_width(result.feature_width)}.")
     if blind := stretches(result.k, result.unconstrained):
         lines.append("Unconstrained: k = " + " and ".join(f"{a:.2g} to {b:.2g}" for a, b in blind))
     lines += result.notes
@@ -50,6 +55,8 @@ def as_text(result: Deconvolution) -> str:
 def _features(result: Deconvolution) -> list[str]:
     null, data = result.nulls[0], "SIMULATED data" if result.simulated else "the data"
     if (scan := null.scan) is None:
+        if result.warnings:
+            return ["No feature is sought, as whatever is wrong would pass for one."]
         return [f"No global p for {data}: that needs `mocks` and `scan`."]
     floor = " (no mock went as far)" if scan.maxima.max() < abs(scan.candidates[0].sigma) else ""
     lines = [
@@ -67,7 +74,8 @@ def _features(result: Deconvolution) -> list[str]:
 
 def _fit(one: Estimate) -> str:
     return (
-        f"chi2 {one.chi2:.1f} for {one.n_data} data, {one.dof:.1f} degrees of freedom, "
+        f"chi2 {one.chi2:.1f} for {one.n_data} data (PTE {one.pte:.2g}), "
+        f"{one.dof:.1f} degrees of freedom, "
         f"strength {one.strength:.4g}"
     )
 

@@ -13,6 +13,7 @@ from cobaya_pps.arrays import Array, stretches
 from cobaya_pps.inference.results import Deconvolution, Ensemble, Estimate, NullTest
 from cobaya_pps.report.style import COLOURS, K_LABEL, MOST_MARKERS, POWER_LABEL, hatch
 from cobaya_pps.report.text import for_figure
+from cobaya_pps.spectrum.coverage import describe_width
 
 _BLUE, _RED = COLOURS[:2]
 
@@ -23,6 +24,9 @@ def plot_estimate(result: Deconvolution) -> Figure:
     _draw_estimate(axes, result, result.nulls[0].name)
     if result.truth is not None:
         _line(axes, result, result.truth, color="black", ls="--", lw=1.1, label="truth")
+    _fill(axes, result, result.power, 1.96 * result.sigma_I, alpha=0.08, label="95% band, type I")
+    if result.feature_width is not None:
+        axes.set_title(describe_width(result.feature_width), fontsize="medium", loc="left")
     return _finish(figure, axes)
 
 

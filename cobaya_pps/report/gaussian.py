@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.components import inputs
+from cobaya_pps.components import inputs, record
 from cobaya_pps.components.binned_pps import BinnedPPS
 from cobaya_pps.components.chain import Chain
 from cobaya_pps.components.deconvolution import run_deconvolution
 from cobaya_pps.components.deconvolution_options import Options
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.inference.results import Estimate
+from cobaya_pps.io import provenance
 from cobaya_pps.report.power import draw_bands
 from cobaya_pps.report.reconstruction import Reconstruction
 from cobaya_pps.report.style import COLOURS, K_LABEL, POWER_LABEL, hatch
@@ -65,7 +66,9 @@ def beside(chain: Chain, sampled: Reconstruction, packages_path: str | None) -> 
         if not name.startswith(("pps_", "chi2__"))
     }
     try:
-        options = Options(info, {"mocks": 0, "strength": sampled.strength})
+        (block,) = bins.values()
+        with provenance.tracking(record.inputs_of(block.get("version"))):
+            options = Options(info, {"mocks": 0, "strength": sampled.strength})
         path = packages_path or chain.info.get("packages_path")
         return Beside(sampled, run_deconvolution(options, chain.name, path))
     except ValueError as error:

@@ -5,15 +5,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cobaya_pps import files
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.inference.results import Deconvolution
 from cobaya_pps.inference.storage import load_deconvolution
+from cobaya_pps.io import files
 from cobaya_pps.report import estimates
 from cobaya_pps.report.style import FORMATS, save_figure
 
 MAX_RESULTS = 12
 
 
+@public
 def overlay(
     *results: Deconvolution | str | os.PathLike[str], output: str | Path, force: bool = False
 ) -> list[Path]:
@@ -28,6 +30,9 @@ def overlay(
     if len(set(names)) < len(names):
         loaded = [replace(one, name=f"{i}: {one.name}") for i, one in enumerate(loaded, start=1)]
     simulated = any(one.simulated for one in loaded)
+    warnings = [f"{one.name}: {warning}" for one in loaded for warning in one.warnings]
     with files.writing(paths, force):
-        save_figure(partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated)
+        save_figure(
+            partial(estimates.plot_overlay, loaded), paths[0].with_suffix(""), simulated, warnings
+        )
     return paths

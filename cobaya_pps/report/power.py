@@ -10,6 +10,7 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.report.reconstruction import K_REFERENCE, Reconstruction
 from cobaya_pps.report.style import COLOURS, K_LABEL, MOST_MARKERS, POWER_LABEL, hatch
 from cobaya_pps.report.text import for_figure
+from cobaya_pps.spectrum.coverage import describe_width
 
 _WIDEST = 10  # A band this many times wider than the best ones may leave the frame.
 
@@ -26,6 +27,8 @@ def plot_power(reconstructions: Sequence[Reconstruction]) -> Figure:
             median = 1e9 * result.node_power[2]
             axes.plot(result.node_k, median, "o", ms=4, mfc="white", color=colour, label=label)
     axes.set(xlabel=K_LABEL, ylabel=POWER_LABEL)
+    if len(reconstructions) == 1 and first.feature_width is not None:
+        axes.set_title(describe_width(first.feature_width), fontsize="medium", loc="left")
     axes.set_ylim(bottom=max(0, axes.get_ylim()[0]))
     figure.legend(loc="outside lower center", ncols=3 if len(reconstructions) > 1 else 6)
     return figure

@@ -4,24 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from cobaya.conventions import get_chi2_name
 from cobaya.model import Model
 
 from cobaya_pps.arrays import ALL_SPECTRA, BB, Array, dense, stretches
+from cobaya_pps.boltzmann.sampling import DISTANCE
 from cobaya_pps.components import inputs
 from cobaya_pps.components.adapters import as_bands
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.chain import Chain
 from cobaya_pps.components.cmb import CmbComponent, has_mock_data
+from cobaya_pps.components.data_sets import data_sets
 from cobaya_pps.components.foreign import foreign_likelihoods
 from cobaya_pps.components.node_theory import NodeTheory
 from cobaya_pps.components.provided import LENSED
 from cobaya_pps.components.sampled import input_values
 from cobaya_pps.components.smoothness import LN_STRENGTH, Smoothness
 from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.components.stored_rows import check_best_row
 from cobaya_pps.inference.chains import systematic_picks
+from cobaya_pps.inference.goodness import Goodness, assess
 from cobaya_pps.likelihoods.bands import Bands
 from cobaya_pps.likelihoods.base import Measurement
-from cobaya_pps.response.sampling import DISTANCE
+from cobaya_pps.spectrum.coverage import feature_width
 
 LEVELS = (0.025, 0.16, 0.5, 0.84, 0.975)
 """The quantiles of every band and table."""
@@ -51,6 +56,11 @@ class Reconstruction:
         Each measured spectrum, with the ``dl`` of the chain's most probable sample.
     strength
         Of the penalty, or 0. If it is sampled, the one whose prior has the chain's mean variance.
+    feature_width
+        That of the narrowest bump or dip that the band holds; infinite if it holds none, and None
+        for a template.
+    goodness
+        Of the most probable sample.
     """
 
     name: str
@@ -65,6 +75,8 @@ class Reconstruction:
     fits: list[tuple[Measurement, Array]]
     simulated: bool
     strength: float
+    feature_width: float | None
+    goodness: Goodness
 
     def prior_dominated_ranges(self) -> list[list[float]]:
         """``[k_low, k_high]`` of each stretch that is prior-dominated."""
@@ -78,7 +90,9 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
         theory = spectrum_theory(model)
         spectrum = theory.spectrum(model)
         x = chain[list(model.parameterization.sampled_params())]
-        fits = _best_spectra(model, x[np.argmin(chain["minuslogpost"])])
+        best = int(np.argmin(chain["minuslogpost"]))
+        check_best_row(model, chain, best)
+        fits = _best_spectra(model, x[best])
         node_k, ends = np.empty(0), np.log([5e-5, 0.3])
         if isinstance(theory, NodeTheory) and theory.nodes.curve.size > 1:
             node_k, ends = theory.nodes.curve.k, theory.nodes.curve.edges[[0, -1]]
@@ -94,6 +108,13 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
         else:
             vague = _prior_share(model, chain, samples, ln_k) > 0.5
         truths = [sky.truth for sky in find_all(model, CmbComponent) if sky.truth]
+        strength, width = 0.0, None
+        if isinstance(theory, NodeTheory):
+            penalty = None
+            for smoothness in find_all(model, Smoothness):
+                penalty, strength = smoothness.penalty(model), _strength(smoothness, chain)
+            errors = np.log(power[3] / power[1]) / 2
+            width = feature_width(theory.nodes, penalty, strength, ln_k, errors)
         return Reconstruction(
             name=chain.name,
             k=np.exp(ln_k),
@@ -106,8 +127,20 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
             truth=np.array(_curves(truths[0], ln_k)) if truths else None,
             fits=fits,
             simulated=has_mock_data(model),
-            strength=sum(_strength(one, chain) for one in find_all(model, Smoothness)),
+            strength=strength,
+            feature_width=width,
+            goodness=_goodness(model, chain, best),
         )
+
+
+def _goodness(model: Model, chain: Chain, best: int) -> Goodness:
+    """At the row `best`. The mean chi-squared exceeds its own by the parameters that it fits."""
+    columns = {name: chain[get_chi2_name(name)] for name in model.likelihood if name != "one"}
+    at_best = data_sets(model, {name: column[best] for name, column in columns.items()})
+    means = {name: np.average(column, weights=chain.weights) for name, column in columns.items()}
+    pairs = zip(data_sets(model, means), at_best, strict=True)
+    fitted = sum(mean.chi2 - one.chi2 for mean, one in pairs if one.size)
+    return assess(at_best, float(np.clip(fitted, 0, len(chain.sampled))))
 
 
 def _curves(power: Callable[[Array], Array], ln_k: Array) -> tuple[Array, Array, Array]:

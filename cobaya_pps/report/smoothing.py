@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from cobaya_pps import files
+from cobaya_pps.bridge.guest import public
 from cobaya_pps.components import inputs
 from cobaya_pps.components.cross_validation import CHAINS, StrengthScan
 from cobaya_pps.components.half_chains import HALVES
 from cobaya_pps.inference.curve import CrossValidation
+from cobaya_pps.inference.goodness import leading
 from cobaya_pps.inference.strength import EVIDENCE
+from cobaya_pps.io import files
 from cobaya_pps.report.style import COLOURS, FORMATS, save_figure
 
 
+@public
 def cross_validate(
     source: inputs.Source,
     *,
@@ -47,14 +50,24 @@ def cross_validate(
     with files.writing(paths, force):
         result = scan.run(output, packages_path, force)
         files.write_json(paths[0], result.summary())
-        save_figure(partial(plot_scores, result), paths[0].with_suffix(""), result.simulated)
+        if not result.misfit:
+            save_figure(partial(plot_scores, result), paths[0].with_suffix(""), result.simulated)
     return result
 
 
 def as_text(result: CrossValidation) -> str:
     """The verdict, then a row for each strength."""
     data = "SIMULATED data" if result.simulated else "the data"
-    lines = [f"By {result.method}, {data} prefer {result.verdict()}", *result.notes, ""]
+    if result.misfit:
+        return "\n".join([*leading(result.warnings), "No strength is scored.", *result.notes])
+    lines = [
+        f"By {result.method}, {data} prefer {result.verdict()}",
+        f"For a band that allows for features {result.feature_width:g} wide in ln k, "
+        f"use strength = {result.band_strength:.2g}",
+        f"Fit: {result.describe_fit()}",
+        *result.notes,
+        "",
+    ]
     lines.append(f"{'strength':>10}{'dof':>8}{'score':>11}{'error':>8}")
     errors = (
         [""] * len(result.dof) if result.errors is None else map("{:.2f}".format, result.errors)
@@ -79,8 +92,12 @@ def plot_scores(result: CrossValidation) -> Figure:
     lower.semilogx(places, result.dof, lw=1.2, **style)
     if result.strengths[0] == 0:
         upper.annotate(r"$\lambda = 0$", (places[0], excess[0]), (4, 5), textcoords="offset points")
+    assert result.interval
     low, high = np.maximum(result.interval, places[0])
     upper.axvspan(low, high, color=COLOURS[1], alpha=0.15, lw=0, label=result.verdict())
+    if places[0] <= result.ceiling <= places[-1]:
+        label = f"the most that allows for features {result.feature_width:g} wide"
+        upper.axvline(result.ceiling, color=COLOURS[2], ls="--", lw=1, label=label)
     upper.axhline(0, color="0.5", lw=0.5)
     name = r"$-2\ln$ evidence" if result.method == EVIDENCE else rf"$\chi^2$ by {result.method}"
     upper.set_ylabel(name.replace("_", "-") + ", less the lowest")

@@ -1,7 +1,9 @@
 """The look of the figures, and how they are saved."""
 
 import logging
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from cobaya_pps import files
+from cobaya_pps.inference.goodness import leading
+from cobaya_pps.io import files
 
 FORMATS = ("pdf", "png")
 K_LABEL = r"$k\ [\mathrm{Mpc}^{-1}]$"
 POWER_LABEL = r"$10^9\,\mathcal{P}(k)$"
 MOST_MARKERS = 60
-_DPI = 200
+_DPI, _LETTERS_PER_INCH = 200, 16
+_ALERT = "#b00020"
 
 COLOURS = ("#0b5cad", "#d55e00", "#009e73", "#cc79a7", "#555555", "#e69f00")
 """One for each chain or curve; they stay distinct under colour blindness."""
@@ -42,14 +46,19 @@ def hatch(axes: Axes, ranges: Sequence[Sequence[float]], label: str | None = Non
         axes.axvspan(low, high, fc="none", ec="0.75", hatch="///", lw=0, zorder=0, label=shown)
 
 
-def save_figure(draw: Callable[[], Figure], stem: Path, simulated: bool) -> None:
-    """Draw a figure, and write it to `stem` with the suffix of each of `FORMATS`."""
-    # Cobaya sets every logger to INFO, at which this one lists each table of each font.
-    logging.getLogger("fontTools").setLevel(logging.WARNING)
-    with matplotlib.rc_context(RC):
+def save_figure(
+    draw: Callable[[], Figure], stem: Path, simulated: bool, warnings: Sequence[str] = ()
+) -> None:
+    """Draw a figure under any `warnings`, and write it to `stem` in each of `FORMATS`."""
+    with matplotlib.rc_context(RC), _quiet_fonts():
         figure = draw()
         if simulated:
-            figure.text(0.995, 1.0, "Simulated data", ha="right", va="bottom", color="#b00020")
+            figure.text(0.995, 1.0, "Simulated data", ha="right", va="bottom", color=_ALERT)
+        if warnings:
+            width = int(_LETTERS_PER_INCH * figure.get_figwidth())
+            text = "\n".join(textwrap.fill(line, width) for line in leading(warnings))
+            height = 1 + 0.2 * simulated / figure.get_figheight()
+            figure.text(0.005, height, text, va="bottom", color=_ALERT, parse_math=False)
         # Lay it out once, and not twice for each format.
         figure.set_dpi(_DPI)
         renderer = FigureCanvasAgg(figure).get_renderer()
@@ -60,3 +69,14 @@ def save_figure(draw: Callable[[], Figure], stem: Path, simulated: bool) -> None
         for kind in FORMATS:
             with files.replacing(stem.with_name(f"{stem.name}.{kind}")) as scratch:
                 figure.savefig(scratch, dpi=_DPI, bbox_inches=box)
+
+
+@contextmanager
+def _quiet_fonts() -> Iterator[None]:
+    """At Cobaya's level of logging, INFO, this library lists each table of each font."""
+    level = (log := logging.getLogger("fontTools")).level
+    log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -3,9 +3,12 @@
 import contextlib
 import io
 from collections.abc import Sequence
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
 
-import matplotlib.pyplot as plt
-from getdist import plots
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from cobaya_pps.components.chain import Chain
@@ -22,17 +25,24 @@ def plot_triangle(chains: Sequence[Chain], shown: Sequence[Estimate]) -> Figure:
         for row in shown:
             if (parameter := one.paramNames.parWithName(row.name)) is not None:
                 parameter.label = row.label
+    with mock.patch("matplotlib.use"):  # GetDist would switch the backend as it is imported.
+        plots = import_module("getdist.plots")
     plotter = plots.get_subplot_plotter(width_inch=min(8, 1.5 + 1.2 * len(shown)))
     plotter.settings.figure_legend_frame = False
     plotter.settings.axes_fontsize, plotter.settings.axes_labelsize = 10, 13
     plotter.settings.scaling = False
     colours = list(COLOURS[: len(chains)])
-    plotter.triangle_plot(
-        samples,
-        [row.name for row in shown],
-        filled=[True] + [False] * (len(chains) - 1),
-        contour_colors=colours,
-        legend_labels=[for_figure(chain.name) for chain in chains],
-    )
-    plt.close(plotter.fig)
+    with mock.patch.object(plots, "plt", SimpleNamespace(figure=_figure)):
+        plotter.triangle_plot(
+            samples,
+            [row.name for row in shown],
+            filled=[True] + [False] * (len(chains) - 1),
+            contour_colors=colours,
+            legend_labels=[for_figure(chain.name) for chain in chains],
+        )
     return plotter.fig
+
+
+def _figure(**options: Any) -> Figure:
+    """In place of pyplot's, which would open a window and become the caller's current figure."""
+    return FigureCanvasAgg(Figure(**options)).figure

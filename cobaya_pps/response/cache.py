@@ -4,16 +4,16 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import camb
 import numpy as np
 
-from cobaya_pps import __version__, archives
+from cobaya_pps import __version__
 from cobaya_pps.arrays import Array
-from cobaya_pps.response.boltzmann import derived_names
+from cobaya_pps.boltzmann import library
+from cobaya_pps.boltzmann.runs import derived_names
+from cobaya_pps.io import archives
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import Basis
 
@@ -24,20 +24,19 @@ _log = logging.getLogger("emulator")
 
 def digest(settings: list[Any], basis: Basis, *arrays: Array) -> str:
     """A name for what CAMB gives with `settings` on `basis`, which `arrays` also describe."""
-    settings = [__version__, camb.__version__, derived_names(), *settings]
+    settings = [
+        __version__,
+        library.module().__version__,
+        library.build(),
+        derived_names(),
+        *settings,
+    ]
     result = hashlib.sha256(json.dumps(settings, sort_keys=True, default=repr).encode())
     nodes = np.random.default_rng(0).random(basis.size)
     shape = basis_on_grid(basis, np.geomspace(5e-6, 3, 4096)) @ nodes
     for array in (*arrays, basis.functions.edges, shape):
         result.update(np.asarray(array, dtype=np.float32).tobytes())
     return result.hexdigest()[:32]
-
-
-@cache
-def camb_build() -> str:
-    """A digest of CAMB's library, code and data, which change if it is edited or recompiled."""
-    paths = sorted(path for path in Path(camb.__file__).parent.iterdir() if path.is_file())
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
 def read(path: Path, names: set[str]) -> dict[str, Array] | None:

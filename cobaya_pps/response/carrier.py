@@ -15,11 +15,11 @@ from scipy import sparse
 from scipy.linalg.lapack import dpttrf, dpttrs
 
 from cobaya_pps.arrays import Array, Matrix, apply
-from cobaya_pps.response import sampling
+from cobaya_pps.boltzmann import sampling
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import NONE, Kernel, MultipoleGrid
 from cobaya_pps.response.polynomials import Polynomials
-from cobaya_pps.response.products import TENSOR_ELEMENTS, Extras
+from cobaya_pps.response.products import Extras
 from cobaya_pps.response.projection import joints, quadrature
 from cobaya_pps.response.runs import Runs
 from cobaya_pps.response.table import Table, TableKernel
@@ -110,7 +110,7 @@ class Carrier:
 
     def thinned(self, by_tensors: Array) -> Array:
         """A derivative by the tensors of `split`, as one by those of the carrier."""
-        blocks = by_tensors.reshape(-1, self._row.shape[0], TENSOR_ELEMENTS.size)
+        blocks = by_tensors.reshape(-1, self._row.shape[0], self._products.tensor_basis.size)
         return np.array([self._row.T @ block for block in blocks]).ravel()
 
 

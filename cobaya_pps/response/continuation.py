@@ -5,13 +5,13 @@ sooner, and so smooth the spectra too little: by 7e-4 at l = 2500.
 """
 
 from functools import cache
-from importlib import resources
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
 from scipy.special import j0, j1
 
 from cobaya_pps.arrays import TE, Array
+from cobaya_pps.boltzmann import library
 from cobaya_pps.response.kernel import MultipoleGrid
 
 LAST = 20_000
@@ -25,7 +25,7 @@ _LIMITS = np.array([[-np.inf, -np.inf, -3, -3], [np.inf, np.inf, 3, 0.25]])
 @cache
 def template() -> Array:
     """CAMB's TT, TE, EE and potential, indexed by l up to `LAST`."""
-    with (resources.files("camb") / "HighLExtrapTemplate_lenspotentialCls.dat").open() as file:
+    with (library.folder() / "HighLExtrapTemplate_lenspotentialCls.dat").open() as file:
         rows = np.loadtxt(file, usecols=(1, 4, 2, 5))[: _TABULATED - 1]
     rows, beyond = np.pad(rows, ((2, 0), (0, 0))), np.arange(_TABULATED + 1, LAST + 1)[:, None]
     decay = (rows[-1, 0] / rows[-501, 0]) ** ((beyond - _TABULATED) / 500)

@@ -1,5 +1,6 @@
 """H(z) and the distances of a flat universe, as a few numbers that an emulator can interpolate."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -21,16 +22,26 @@ def tabulate(results: Any) -> Array:
 
 
 class Distances:
-    """Those methods of CAMB's results, up to `MAX_REDSHIFT`, from a result of `tabulate`."""
+    """Those methods of CAMB's results, from a result of `tabulate`.
 
-    def __init__(self, table: Array) -> None:
-        self._rate, self._distance = table[:N_POINTS], table[N_POINTS:]
+    Outside the redshifts of that, `exact` is called for CAMB's own.
+    """
+
+    def __init__(self, table: Array, exact: Callable[[], Any]) -> None:
+        self._rate, self._distance, self._exact = table[:N_POINTS], table[N_POINTS:], exact
 
     def h_of_z(self, z: Array) -> Array:
-        return np.exp(_interpolation(z.tobytes()).dot(self._rate))
+        if (matrix := _interpolation(z.tobytes())) is None:
+            return self._exact().h_of_z(z)
+        return np.exp(matrix.dot(self._rate))
 
     def comoving_radial_distance(self, z: Array) -> Array:
-        return z * np.exp(_interpolation(z.tobytes()).dot(self._distance))
+        if (matrix := _interpolation(z.tobytes())) is None:
+            return self._exact().comoving_radial_distance(z)
+        return z * np.exp(matrix.dot(self._distance))
+
+    def get_Omega(self, name: str, z: Array) -> Array:
+        return self._exact().get_Omega(name, z)
 
     def angular_diameter_distance(self, z: Array) -> Array:
         return self.comoving_radial_distance(z) / (1 + z)
@@ -42,8 +53,10 @@ class Distances:
 
 
 @lru_cache(maxsize=256)
-def _interpolation(redshifts: bytes) -> Array:
+def _interpolation(redshifts: bytes) -> Array | None:
     """A likelihood asks for the same redshifts at every step."""
     positions = 2 * np.log1p(np.frombuffer(redshifts)) / np.log1p(MAX_REDSHIFT) - 1
+    if np.abs(positions).max(initial=0) > 1:
+        return None
     wanted, known = (chebyshev.chebvander(x, N_POINTS - 1) for x in (positions, _POSITIONS))
     return wanted @ np.linalg.inv(known)

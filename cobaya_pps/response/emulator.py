@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.response.boltzmann import derived_names
+from cobaya_pps.boltzmann.runs import derived_names
 from cobaya_pps.response.carrier import CarriedKernel, CarriedTable, Carrier
 from cobaya_pps.response.domain import ANGLES, Domain
 from cobaya_pps.response.exact import ExactResponse

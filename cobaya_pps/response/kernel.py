@@ -23,10 +23,6 @@ Adjoint: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """From a derivative by one ``dl`` to those by its nodes and by its cosmology."""
 
 
-class CosmologyError(ValueError):
-    """CAMB has no answer for these cosmological parameters."""
-
-
 def interpolate(known: Array, values: Array, ell: Array) -> Array:
     """`values` at `ell`, from those at the multipoles `known` along the first axis."""
     if np.isin(ell, known).all():
@@ -68,6 +64,13 @@ class MultipoleGrid:
         other.expansion.resize(other.shape[0] * shape[1], other.expansion.shape[1])
         other.contraction = other.expansion.T
         return other
+
+    def interpolator(self) -> Matrix:
+        """The sparse matrix from values at `ell` to their coefficients."""
+        if self.is_complete:
+            return sparse.eye_array(len(self.ell), format="csr")
+        matrix = self.coefficients(self.ell, np.eye(len(self.ell)))
+        return sparse.csr_array(matrix * (np.abs(matrix) > 1e-10))
 
     def coefficients(self, ell: Array, values: Array) -> Array:
         """The coefficients, along the first axis, for `values` known at other multipoles `ell`."""

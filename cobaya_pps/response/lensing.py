@@ -18,6 +18,7 @@ import numpy as np
 from cobaya_pps.arrays import Array
 from cobaya_pps.response.continuation import PotentialTail, spectrum_tail
 from cobaya_pps.response.kernel import MultipoleGrid
+from cobaya_pps.response.ripples import Ripples
 from cobaya_pps.response.wigner import wigner_d
 
 # For TT, TE, Q+iU times its conjugate, and times itself: d_0, d_1 and d_2, as {(m, n): factor}.
@@ -44,9 +45,12 @@ class Lensing:
 
     It maps the coefficients of TT, TE, EE and the potential, of shape ``(4, len(grid.ell))``, to
     those of the change in TT, TE, EE and BB. `boost` widens the range of angles, as CAMB's does.
+    With `all_angles`, `Ripples` adds those beyond it.
     """
 
-    def __init__(self, grid: MultipoleGrid, lmax: int, boost: float = 1.0) -> None:
+    def __init__(
+        self, grid: MultipoleGrid, lmax: int, boost: float = 1.0, all_angles: bool = False
+    ) -> None:
         extent = max(lmax + 50 + max(750, int(np.ceil((0.45 * lmax + 400) * boost))), _NEAREST)
         widest = min(_RANGE * boost, np.pi)
         taper, extent = min(widest / 4, 48 * np.pi / extent), max(min(extent, _FURTHEST), grid.lmax)
@@ -79,6 +83,9 @@ class Lensing:
         outputs = np.array([d[next(iter(orders[0]))][:, there] for orders in _TERMS])
         outputs *= weights[:, None] * (grid.ell * (grid.ell + 1.0))
         self._back = np.array([grid.coefficients(grid.ell, one.T).T for one in outputs])
+        self._ripples = None
+        if all_angles and widest < np.pi:
+            self._ripples = Ripples(grid, widest - taper, lambda x: 1 - _taper(x, widest, taper))
 
     def quick(self) -> "Lensing":
         """The same in single precision, which halves what each call must read."""
@@ -90,6 +97,14 @@ class Lensing:
 
     def with_adjoint(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
         """The change, and the map from a derivative by that to the one by `spectra`."""
+        change, back = self._small_angles(spectra)
+        if self._ripples is None:
+            return change, back
+        added, through_ripples = self._ripples.with_adjoint(spectra)
+        change[:3] += added
+        return change, lambda slope: back(slope) + through_ripples(slope[:3])
+
+    def _small_angles(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
         spectra = spectra.astype(kind := self._terms.dtype, copy=False)
         ratios, by_fit, fit = self._tail.with_factors(spectra[3])
         variance, shear = self._deflection @ spectra[3] + (self._beyond @ ratios).astype(kind)
@@ -140,9 +155,14 @@ class Lensing:
             "dst,dtl->stl", [by_variance, first + 2 * shear * second], deflection
         )
 
+        of_ripples = self._ripples and self._ripples.derivative(spectra)
+
         def push(changes: Array) -> Array:
             moved = by_weighted @ np.moveaxis(self._weighted(changes), 0, -1)
-            return self._spectra(np.moveaxis(moved + by_potential @ changes[:, 3].T, -1, 0))
+            result = self._spectra(np.moveaxis(moved + by_potential @ changes[:, 3].T, -1, 0))
+            if of_ripples:
+                result[:, :3] += of_ripples(changes)
+            return result
 
         return push
 
@@ -175,9 +195,14 @@ def _angles(widest: float, taper: float, frequency: float) -> tuple[Array, Array
     t = np.arange(1.0, widest / step + _CROWDED + 1)
     bend = np.tanh(t / _CROWDED)
     theta, slope = step * (t - _CROWDED * bend), step * bend**2
-    edge = np.clip((widest - theta) / taper, 0, 1)
-    weights = slope * np.sin(theta) * edge**3 * (10 + edge * (6 * edge - 15))
-    return theta[edge > 0], weights[edge > 0]
+    weights = slope * np.sin(theta) * _taper(theta, widest, taper)
+    return theta[theta < widest], weights[theta < widest]
+
+
+def _taper(theta: Array, widest: float, width: float) -> Array:
+    """From 1 to 0 over the last `width` of the angles up to `widest`."""
+    edge = np.clip((widest - theta) / width, 0, 1)
+    return edge**3 * (10 + edge * (6 * edge - 15))
 
 
 def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> Array:

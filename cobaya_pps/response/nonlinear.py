@@ -16,15 +16,16 @@ from scipy.interpolate import CubicSpline
 from scipy.linalg.blas import dtrmv
 
 from cobaya_pps.arrays import Array, Matrix
+from cobaya_pps.boltzmann import runs
+from cobaya_pps.boltzmann.library import CosmologyError, with_this_camb
 from cobaya_pps.parallel import run_apart
-from cobaya_pps.response import boltzmann
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis
 from cobaya_pps.spectrum.table import without_ringing
 
 # The correction cannot see detail finer than this grid, and HMcode may fail on it.
 _K = np.geomspace(1e-4, 100, 461)
-_REFERENCE = boltzmann.reference_power(_K)
+_REFERENCE = runs.reference_power(_K)
 _CENTRES = np.log([0.012, 0.025, 0.05, 0.08, 0.13, 0.19, 0.27, 0.38, 0.55, 0.85, 1.4, 2.2, 3.5, 9])
 _SHAPES = np.exp(-(((np.log(_K) - _CENTRES[:, None]) / np.gradient(_CENTRES)[:, None]) ** 2))
 # The models extrapolate P by its slope near k = 5. Spectra are all but flat there, with or without
@@ -83,7 +84,7 @@ class Anchor:
     """
 
     def __init__(self, args: Mapping[str, Any]) -> None:
-        self._weights = partial(run_apart, boltzmann.potential_weights, args, _K)
+        self._weights = partial(run_apart, with_this_camb(runs.potential_weights), args, _K)
         known, self._reference = self._weights(without_ringing(_REFERENCE))
         self._cushion = _CUSHION * self._reference @ _REFERENCE
         spline = CubicSpline(np.log(known), np.eye(len(known)))
@@ -103,7 +104,7 @@ class Anchor:
         if table and variance > max(_tolerance(point) ** 2 / self._excess, 4 * _noise(point) ** 2):
             try:
                 return self._learn(table())
-            except boltzmann.CosmologyError:
+            except CosmologyError:
                 if variance > _GOOD_ENOUGH**2:
                     raise
                 self._keep(point, forecast := similar @ self._amounts)
@@ -145,7 +146,7 @@ class Anchor:
         with np.errstate(all="ignore"):
             values = np.log((true + self._cushion) / (held + self._cushion))
         if not np.isfinite(values).all():
-            raise boltzmann.CosmologyError("CAMB's non-linear correction is not finite.")
+            raise CosmologyError("CAMB's non-linear correction is not finite.")
         self._keep(_point(_WINDOWS @ power), values)
         return values
 

@@ -9,16 +9,15 @@ from typing import Self
 import numpy as np
 
 from cobaya_pps.arrays import PP, Array, dense
+from cobaya_pps.boltzmann import sampling
 from cobaya_pps.response import nonlinear
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import NONE, Adjoint, AffineKernel, Kernel, LinearResponse, Response
 from cobaya_pps.response.lensing import Lensing
-from cobaya_pps.response.products import TENSOR_ELEMENTS
 from cobaya_pps.spectrum.basis import Basis
 from cobaya_pps.spectrum.tensors import LN_PIVOT, tensor_shape
 
 _POTENTIAL = 3  # Its row in a kernel, which has no BB.
-_LN_TENSOR_K = TENSOR_ELEMENTS.points
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,15 @@ class ObservedResponse:
         self.source, self.exact, self.tensors = source, exact, tuple(tensors)
         self.probes, self.products = Probes(exact.basis), exact.products
         self.nuisance: Sequence[str] = ()
+        self.ln_tensor_k = exact.products.tensor_basis.points
         self.names, self.grid = (*source.names, *tensors), exact.grid.cut(exact.shape)
         self.lensing, self.anchors = None, None
         self.pinned: tuple[Array, nonlinear.Anchor] | None = None
         if exact.products.lensed:
-            self.lensing = Lensing(exact.grid, exact.lmax, exact.lensing_boost)
+            all_angles = exact.products.ripples and sampling.needs_all_angles(
+                exact.basis.resolution, exact.lmax
+            )
+            self.lensing = Lensing(exact.grid, exact.lmax, exact.lensing_boost, all_angles)
         if exact.products.is_nonlinear(exact.args):
             self.anchors = nonlinear.Anchors()
 
@@ -253,7 +256,7 @@ class ObservedKernel:
         """A derivative by their coefficients, as those by P at the pivot, extras, r and nt."""
         values, step = self._further[: len(self._response.tensors)], 1e-6
         shape, *moved = (
-            tensor_shape(_LN_TENSOR_K, *one.tolist())
+            tensor_shape(self._response.ln_tensor_k, *one.tolist())
             for one in (values, *(values + step * np.eye(len(values))))
         )
         by_shape, pivot = slope @ self._extras.tensors, self._response.probes.pivot.dot(nodes)
@@ -274,7 +277,9 @@ class ObservedKernel:
 
     def _waves(self) -> Array:
         """The tensors' coefficients for a scalar P of 1 at the pivot."""
-        shape = tensor_shape(_LN_TENSOR_K, *self._further[: len(self._response.tensors)].tolist())
+        shape = tensor_shape(
+            self._response.ln_tensor_k, *self._further[: len(self._response.tensors)].tolist()
+        )
         return self._extras.tensors.dot(shape).reshape(PP, -1)
 
     def _expand(self, rows: Array, nodes: Array) -> Array:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import runs
 from cobaya_pps.response.distances import N_POINTS
 from cobaya_pps.spectrum.basis import Elements
 
-TENSOR_ELEMENTS = Elements(np.linspace(np.log(5e-6), np.log(0.3), 9), degree=4)
-"""The basis in which a kernel takes the tensor spectrum."""
+MAX_TENSOR_TILT = 12
+_TENSOR_RANGE = np.log([5e-6, 0.3])
 
 
 class Extras(NamedTuple):
@@ -27,7 +29,7 @@ class Extras(NamedTuple):
     variance
         sigma8 squared, for each node.
     tensors
-        The coefficients of the tensors' TT, TE, EE and BB, for each of `TENSOR_ELEMENTS`.
+        The coefficients of the tensors' TT, TE, EE and BB, for each of `Products.tensor_basis`.
     """
 
     levels: Array
@@ -44,6 +46,10 @@ class Products:
     ----------
     lensed, cross
         The lensing potential; its correlation with T and E.
+    tensor_tilt
+        The largest size of nt, rounded up.
+    ripples
+        Whether lensing takes in all angles where the spectrum needs them.
     """
 
     lensed: bool = False
@@ -51,20 +57,28 @@ class Products:
     distances: bool = False
     sigma8: bool = False
     tensors: bool = False
+    tensor_tilt: int = 1
+    ripples: bool = True
+
+    @cached_property
+    def tensor_basis(self) -> Elements:
+        """The basis in which a kernel takes the tensor spectrum, which it follows to 3e-4."""
+        return Elements(
+            np.linspace(_TENSOR_RANGE[0], _TENSOR_RANGE[1], 8 * self.tensor_tilt + 1), degree=4
+        )
 
     def is_nonlinear(self, args: Mapping[str, Any]) -> bool:
-        """Whether the potential has its non-linear correction, by the rule of Cobaya's ``camb``."""
-        accuracy = args.get("lens_potential_accuracy")
-        return self.lensed and (accuracy is None or accuracy >= 1)
+        """Whether the potential has its non-linear correction."""
+        return self.lensed and runs.is_nonlinear(args)
 
     def n_extras(self, n_nodes: int, n_ell: int) -> int:
         """The length of `Kernel.extras`."""
-        return sum(self._lengths(n_nodes)) + self.tensors * 4 * n_ell * TENSOR_ELEMENTS.size
+        return sum(self._lengths(n_nodes)) + self.tensors * 4 * n_ell * self.tensor_basis.size
 
     def split(self, extras: Array, n_nodes: int) -> Extras:
         """The parts of `Kernel.extras`."""
         first, second, third = accumulate(self._lengths(n_nodes))
-        tensors = extras[third:].reshape(-1, TENSOR_ELEMENTS.size)
+        tensors = extras[third:].reshape(-1, self.tensor_basis.size)
         return Extras(extras[:first], extras[first:second], extras[second:third], tensors)
 
     def _lengths(self, n_nodes: int) -> tuple[int, int, int]:

@@ -1,27 +1,10 @@
 """A basis as seen from CAMB's grid of wavenumbers."""
 
-import camb
 import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.spectrum.basis import Basis
-
-CAMB_RELEASE = tuple(map(int, camb.__version__.split(".")[:2]))
-
-
-def grid_weights(q: Array) -> Array:
-    """The weights with which CAMB integrates over `q`.
-
-    They are the trapezoid rule's. From CAMB 2.1 they lose its leading error wherever the step
-    changes by less than about a factor of two.
-    """
-    steps = np.diff(q)
-    weights = np.convolve(steps, [0.5, 0.5])
-    if CAMB_RELEASE >= (2, 1):
-        is_gentle = np.abs(np.diff(np.log(steps))) <= np.log(2.05)
-        weights += np.convolve(is_gentle * np.diff(steps) / 12, [-1, 0, 1])
-    return weights
 
 
 def basis_on_grid(basis: Basis, q: Array) -> Matrix:

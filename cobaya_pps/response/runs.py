@@ -10,15 +10,16 @@ import numpy as np
 from filelock import FileLock
 from scipy.stats import qmc
 
-from cobaya_pps import archives
 from cobaya_pps.arrays import Array
-from cobaya_pps.files import clear_scratch
+from cobaya_pps.boltzmann.library import CosmologyError, with_this_camb
+from cobaya_pps.boltzmann.runs import derived_names
+from cobaya_pps.io import archives
+from cobaya_pps.io.files import clear_scratch
 from cobaya_pps.parallel import run_all
 from cobaya_pps.response import cache
-from cobaya_pps.response.boltzmann import derived_names
 from cobaya_pps.response.domain import Domain
 from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid
+from cobaya_pps.response.kernel import Kernel, MultipoleGrid
 
 HELD_OUT = 20
 """The first runs only test a table."""
@@ -122,7 +123,9 @@ class RunStore:
         for name, array in vars(self._runs).items() if done else ():
             getattr(runs, name)[:done] = array
         title = f"CAMB runs {done + 1} to {total}"
-        results = run_all(partial(_run, self._exact), list(runs.cosmologies[done:]), title)
+        results = run_all(
+            with_this_camb(partial(_run, self._exact)), list(runs.cosmologies[done:]), title
+        )
         for index, result in enumerate(results, start=done):
             if result is not None:
                 runs.matrices[index], runs.derived[index], runs.extras[index] = result

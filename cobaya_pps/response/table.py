@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.response.boltzmann import derived_names
+from cobaya_pps.boltzmann.runs import derived_names
 from cobaya_pps.response.kernel import NONE, Kernel, LinearResponse, MultipoleGrid
 from cobaya_pps.response.polynomials import Polynomials
 from cobaya_pps.response.runs import Runs

@@ -9,13 +9,15 @@ from scipy.interpolate import CubicSpline
 from scipy.special import spherical_jn
 
 from cobaya_pps.arrays import Array, Matrix
-from cobaya_pps.response import boltzmann, cache, distances
-from cobaya_pps.response.boltzmann import FIRAS_MICROKELVIN, derived_names, reference_power
-from cobaya_pps.response.kernel import CosmologyError, Kernel, MultipoleGrid, interpolate
-from cobaya_pps.response.products import TENSOR_ELEMENTS, Products
-from cobaya_pps.response.projection import basis_on_grid, grid_weights
-from cobaya_pps.response.sampling import DISTANCE, Detail
-from cobaya_pps.spectrum.basis import Basis
+from cobaya_pps.boltzmann import runs
+from cobaya_pps.boltzmann.library import CosmologyError
+from cobaya_pps.boltzmann.runs import FIRAS_MICROKELVIN, derived_names, reference_power
+from cobaya_pps.boltzmann.sampling import DISTANCE, Detail, grid_weights
+from cobaya_pps.response import cache, distances
+from cobaya_pps.response.kernel import Kernel, MultipoleGrid, interpolate
+from cobaya_pps.response.products import Products
+from cobaya_pps.response.projection import basis_on_grid
+from cobaya_pps.spectrum.basis import Basis, Elements
 
 # The two of CAMB's sources (T, E, potential) in each row of a kernel.
 _PAIRS = ((0, 0), (0, 1), (1, 1), (2, 2), (2, 0), (2, 1))
@@ -37,20 +39,14 @@ class Transfers:
         detail: Detail | None = None,
     ) -> None:
         self._args, self._grid, self._folder, self._detail = args, grid, folder, detail
-        self._products, self._runs = products or Products(), dict[bool, _Run]()
+        self._products, self._runs = products or Products(), dict[bool, Run]()
 
     def kernel(self, basis: Basis) -> Kernel:
         """Their projection on `basis`, which the grid must resolve."""
         if self._folder is None:
             arrays = self._project(basis)
         else:
-            settings = [
-                self._args,
-                self._products,
-                self._detail,
-                self._grid.shape,
-                cache.camb_build(),
-            ]
+            settings = [self._args, self._products, self._detail, self._grid.shape]
             path = self._folder / f"kernel-{cache.digest(settings, basis, self._grid.ell)}.npz"
             arrays = cache.kept(path, lambda: self._project(basis))
         derived = dict(zip(derived_names(), arrays["derived"].tolist(), strict=True))
@@ -62,10 +58,15 @@ class Transfers:
         other._runs = self._runs
         return other
 
-    def _run(self, fine: bool) -> "_Run":
+    def with_own_spectra(self, lmax: int) -> "Run":
+        """Make the main run now, and keep CAMB's own spectra up to `lmax` with it."""
+        self._runs[False] = Run(self._args, self._products, lmax)
+        return self._runs[False]
+
+    def _run(self, fine: bool) -> "Run":
         if fine not in self._runs:
             args = self._detail.args(self._args) if fine and self._detail else self._args
-            self._runs[fine] = _Run(args, Products() if fine else self._products)
+            self._runs[fine] = Run(args, Products() if fine else self._products)
         return self._runs[fine]
 
     def _project(self, basis: Basis) -> dict[str, Array]:
@@ -90,11 +91,19 @@ class Transfers:
         return {"matrix": matrix, "extras": extras, "derived": run.derived}
 
 
-class _Run:
-    """What kernels need of a run of CAMB, whose own copy is then freed."""
+class Run:
+    """What kernels need of a run of CAMB, whose own copy is then freed.
 
-    def __init__(self, args: Mapping[str, Any], products: Products) -> None:
-        results, derived = boltzmann.transfers(args, products)
+    Given `lmax`, it also keeps the result of `runs.own_spectra` as `own`, with any ``sigma8``.
+    """
+
+    def __init__(self, args: Mapping[str, Any], products: Products, lmax: int = 0) -> None:
+        results, derived = runs.transfers(
+            args,
+            nonlinear=products.is_nonlinear(args),
+            sigma8=products.sigma8,
+            tensors=products.tensors,
+        )
         data = results.get_cmb_transfer_data()
         self.ell, self.q, self.sources = np.array(data.L), np.array(data.q), data.delta_p_l_k
         self.measure = 2 * grid_weights(self.q) / self.q
@@ -110,9 +119,12 @@ class _Run:
         if products.distances:
             self.distances = distances.tabulate(results)
         self.variance = _variance(results) if products.sigma8 else None
-        self.tensors = (
-            _tensors(results.get_cmb_transfer_data("tensor")) if products.tensors else None
-        )
+        self.tensors = None
+        if products.tensors:
+            self.tensors = _tensors(results.get_cmb_transfer_data("tensor"), products.tensor_basis)
+        self.own = runs.own_spectra(results, lmax, products.lensed) if lmax else {}
+        if lmax and products.sigma8:
+            self.own["sigma8"] = results.get_sigma8_0()
 
     def on_grid(self, basis: Basis, k: Array) -> Matrix:
         """`basis_on_grid`, at the distance of this run."""
@@ -138,11 +150,11 @@ def _variance(results: Any) -> tuple[Array, Array]:
     return k, step * (window * k * k * transfer) ** 2
 
 
-def _tensors(data: Any) -> CubicSpline:
-    """TT, TE, EE and BB for each of `TENSOR_ELEMENTS`. Like CAMB's, they end at its limit in l."""
+def _tensors(data: Any, basis: Elements) -> CubicSpline:
+    """TT, TE, EE and BB for each function of `basis`. Like CAMB's, they end at its limit in l."""
     norm, (t, e, b) = data.L * (data.L + 1.0), data.delta_p_l_k
     t = t * np.sqrt(norm * (norm - 2))[:, None]
     measure = FIRAS_MICROKELVIN**2 / 8 * grid_weights(data.q) / data.q
-    power = TENSOR_ELEMENTS.matrix(np.log(data.q)) * measure[:, None]
+    power = basis.matrix(np.log(data.q)) * measure[:, None]
     blocks = norm[:, None] * np.array([square @ power for square in (t * t, t * e, e * e, b * b)])
     return CubicSpline(data.L, blocks, axis=1, extrapolate=False)

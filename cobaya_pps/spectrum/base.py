@@ -8,6 +8,7 @@ from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix, dense
 from cobaya_pps.spectrum.basis import Basis
+from cobaya_pps.spectrum.resolution import Resolution
 
 TYPICAL_POWER = 2.3e-9
 """A value of P that fits the CMB roughly; fits and chains start near it."""
@@ -54,6 +55,10 @@ class Spectrum(ABC):
     @abstractmethod
     def physical_nodes(self, params: Array) -> Array | None:
         """The nodes of one spectrum, or None if it is negative or not finite at any k."""
+
+    def resolution_to(self, last: float) -> Resolution:
+        """The detail of P up to ln k = `last`, which may lie beyond what the CMB sees."""
+        return self.basis.resolution
 
     def power(self, params: Array, k: Array) -> Array:
         """P at `k`, of shape ``(..., len(k))``."""
@@ -114,6 +119,9 @@ class TauScaled(Spectrum):
     def at(self, ln_k: Array) -> Callable[[Array], Array]:
         inner = self.inner.at(ln_k)
         return lambda params: np.exp(2 * params[..., -1:]) * inner(params[..., :-1])
+
+    def resolution_to(self, last: float) -> Resolution:
+        return self.inner.resolution_to(last)
 
     def nodes(self, params: Array) -> Array:
         return np.exp(2 * params[..., -1:]) * self.inner.nodes(params[..., :-1])

@@ -1,9 +1,9 @@
 """A user's table or function, as a feature of a template."""
 
 import itertools
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,25 @@ from scipy.interpolate import PchipInterpolator
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.io import provenance
+from cobaya_pps.io.headers import Column, read_columns
+from cobaya_pps.io.tables import Table
 from cobaya_pps.spectrum.basis import CMB_RANGE
 from cobaya_pps.spectrum.features import Parameter
 from cobaya_pps.spectrum.resolution import Resolution
-from cobaya_pps.tables import read_table
 
 MAX_PARAMETERS = 8
-_PROBE = np.arange(CMB_RANGE[0], CMB_RANGE[1], 2.0**-11)
 _PROBES = 64
+_COLUMNS = {
+    "k": Column("k in 1/Mpc", "k|wavenumberk?", "(in)?((1|inv|per)?mpc(-1|inv)?)", any_name=False),
+    "P": Column(
+        "the dimensionless P",
+        "p(k|r|s|zeta|scalar|rk)?|power|ratio|factor",
+        "k|dimensionless|-|1",
+    ),
+    "other": Column("", "(ln|log|log10)[kp].*|p?(t|h|tensor)k?"),
+}
+_WITH_H = re.compile(r"(?<![a-z])(h\s*[/*_]?\s*\W*(rm\s*)?mpc|k\s*[/_]?h(mpc)?(?![a-z]))", re.I)
 
 
 class Custom:
@@ -46,6 +57,7 @@ class Custom:
         self.parameters = tuple(parameter for parameter, _ in read)
         self.ranges = np.array([ends for _, ends in read]).reshape(-1, 2)
         middle = self.ranges.mean(axis=1)
+        self._check_pointwise(middle)
         typical = float(np.median(self._call(np.geomspace(1e-3, 0.1, 50), middle)))
         self.own_power: float | None = None
         if checks.flag(f"{where}.factor", is_factor):
@@ -70,14 +82,31 @@ class Custom:
     def is_physical(self, *params: float) -> bool:
         return True  # The template checks the values themselves.
 
-    def resolution(self, ranges: Array) -> Resolution:
+    def resolution(self, ranges: Array, last: float) -> Resolution:
         low, high = ranges.T
         points = low[None]
         if varies := bool((low < high).any()):
             inside = np.random.default_rng(0).uniform(low, high, (_PROBES, len(ranges)))
             points = np.vstack([inside, list(itertools.product(*ranges))])
-        curves = np.array([self._call(np.exp(_PROBE), point) for point in points])
-        return Resolution.measured(_PROBE, curves, fill_gaps=varies)
+        ln_k = _probe(last)
+        curves = np.array([self._call(np.exp(ln_k), point) for point in points])
+        return Resolution.measured(ln_k, curves, fill_gaps=varies)
+
+    def samples(self) -> Array:
+        """Its values on a fine grid of k, at a few fixed points in the ranges."""
+        shares = np.modf(np.outer([1, 2, 3], np.sqrt(np.arange(len(self.ranges)) + 2.5)))[0]
+        points = self.ranges[:, 0] + shares * np.diff(self.ranges)[:, 0]
+        return np.array([self._call(np.exp(_probe(CMB_RANGE[1])), point) for point in points])
+
+    def _check_pointwise(self, values: Array) -> None:
+        """Every use calls it on a grid of its own, so no value may depend on the rest of that."""
+        k, part = np.geomspace(1e-4, 1, 41), slice(11, 30, 3)
+        whole, alone = self._call(k, values)[part], self._call(k[part], values)
+        if not np.allclose(whole, alone, rtol=1e-3, atol=0, equal_nan=True):
+            raise ValueError(
+                f"`{self._where}` gives other values at the same k when it is called again with "
+                "fewer of them. Each value must depend on its own k and on `params` alone."
+            )
 
     def _one(self, k: Array, values: Array) -> Array:
         """Differences stand in for a complex step, which users' code need not support."""
@@ -92,7 +121,9 @@ class Custom:
         named = {p.option: float(value) for p, value in zip(self.parameters, values, strict=True)}
         try:
             with np.errstate(all="ignore"):
-                return np.broadcast_to(np.asarray(self._function(k, **named), float), k.shape)
+                return np.broadcast_to(
+                    np.asarray(self._function(k.copy(), **named), float), k.shape
+                ).copy()
         except Exception as error:
             raise ValueError(
                 f"`{self._where}` must take an array of k, and its `params` by name, and return "
@@ -106,18 +137,25 @@ def read_function(where: str, option: Any, k_pivot: float) -> Custom:
     params = checks.mapping(f"{where}.params", block.get("params"))
     if len(params) > MAX_PARAMETERS:
         raise ValueError(f"`{where}.params` has {len(params)}; the limit is {MAX_PARAMETERS}.")
-    return Custom(where, block["value"], params, block.get("factor", False), k_pivot)
+    custom = Custom(where, block["value"], params, block.get("factor", False), k_pivot)
+    provenance.note_function(where, custom.samples())
+    return custom
 
 
 def read_tabulated(where: str, option: Any, k_pivot: float) -> Custom:
     """The option ``table``: a file of k and P, or a block with ``file`` and ``factor``."""
     block = _as_block(where, option, "file")
-    path = Path(str(block["file"])).expanduser()
+    path = provenance.locate(block["file"])
     if not path.is_file():
         raise ValueError(f"`{where}` names the file {path}, which does not exist.")
-    k, values = np.unique(
-        read_table(path, ["k|wavenumber", "p|pk|pr|ps|power|ratio|factor"]), axis=0
-    ).T
+    table = Table(path)
+    if unit := _WITH_H.search("\n".join(table.above)):
+        raise ValueError(
+            f"{path} gives k in h/Mpc ({unit[0]!r}), and it must be in 1/Mpc. Multiply k by the h "
+            "of the model that made the table, and correct the header."
+        )
+    found = read_columns(table, _COLUMNS, ["k", "P"])
+    k, values = np.unique([found["k"], found["P"]], axis=1)
     if len(k) < 2:
         raise ValueError(f"{path} needs at least two rows.")
     if k[0] <= 0:
@@ -133,6 +171,11 @@ def read_tabulated(where: str, option: Any, k_pivot: float) -> Custom:
         )
     curve = PchipInterpolator(np.log(k), np.log(np.maximum(values, 1e-12 * values.max())))
     return Custom(where, partial(_interpolate, curve), {}, block.get("factor", False), k_pivot)
+
+
+def _probe(last: float) -> Array:
+    """The ln k, up to `last`, at which detail is looked for."""
+    return np.arange(CMB_RANGE[0], last, 2.0**-11)
 
 
 def _interpolate(curve: PchipInterpolator, k: Array) -> Array:

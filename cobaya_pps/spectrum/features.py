@@ -63,8 +63,8 @@ class Feature(Protocol):
     def is_physical(self, *params: float) -> bool:
         """Whether the factor is defined and nowhere negative."""
 
-    def resolution(self, ranges: Array) -> Resolution:
-        """Where and how narrow the feature can be, given a ``(low, high)`` for each parameter."""
+    def resolution(self, ranges: Array, last: float) -> Resolution:
+        """Where and how narrow it can be up to ln k = `last`, in these `ranges` of `parameters`."""
 
 
 def _position(name: str) -> Parameter:
@@ -102,7 +102,7 @@ class _Local:
         amplitude, _, width = params
         return amplitude >= -1 and width > 0
 
-    def resolution(self, ranges: Array) -> Resolution:
+    def resolution(self, ranges: Array, last: float) -> Resolution:
         return _around(f"{self._name}'s width", ranges[1], ranges[2], reach=6)
 
 
@@ -130,7 +130,7 @@ class _Cutoff:
     def is_physical(self, *params: float) -> bool:
         return params[1] > 0
 
-    def resolution(self, ranges: Array) -> Resolution:
+    def resolution(self, ranges: Array, last: float) -> Resolution:
         steepness = ranges[1, ::-1]
         widths = 0.8 / steepness if steepness.min() > 0 else np.zeros(2)
         return _around("cut-off's steepness", ranges[0], widths, reach=14)
@@ -162,12 +162,12 @@ class _Oscillation:
     def is_physical(self, *params: float) -> bool:
         return abs(params[0]) <= 1
 
-    def resolution(self, ranges: Array) -> Resolution:
+    def resolution(self, ranges: Array, last: float) -> Resolution:
         radian = 1 / np.abs(ranges[1]).max()
         if self._logarithmic:
-            return Resolution(CMB_RANGE[:1], CMB_RANGE[1:], np.array([radian]))
-        # Up to k = 1, past which no unlensed multipole that we compute sees the wiggles.
-        edges = np.linspace(CMB_RANGE[0], 0, 40)
+            return Resolution(CMB_RANGE[:1], np.array([last]), np.array([radian]))
+        # The CMB sees the wiggles only up to k = 1.
+        edges = np.linspace(CMB_RANGE[0], 0 if last == CMB_RANGE[1] else last, 40)
         return Resolution(edges[:-1], edges[1:], radian / np.exp(edges[1:]))
 
 

@@ -80,6 +80,10 @@ class NodeSpectrum(Spectrum):
         shape = self.fiducial(ln_k)
         return lambda params: shape * unweighted(params)
 
+    def resolution_to(self, last: float) -> Resolution:
+        own = self.curve.resolution
+        return own | self.fiducial.template.resolution_to(last) if self.fiducial else own
+
     def nodes(self, params: Array) -> Array:
         return self._nodes(params)
 

@@ -110,9 +110,8 @@ class Template(Spectrum):
             (feature, slice(first, last))
             for feature, first, last in zip(features, ends[:-1], ends[1:], strict=True)
         ]
-        resolution = Resolution.featureless()
-        for feature, own in self._features:
-            resolution |= feature.resolution(ranges[own])
+        self._ranges = ranges
+        resolution = self.resolution_to(CMB_RANGE[1])
         if _DEGREE * np.sum((resolution.end - resolution.start) / resolution.width) > MAX_NODES:
             raise ValueError(
                 f"A feature as narrow as {resolution.width.min():g} in ln k, anywhere in its "
@@ -139,6 +138,12 @@ class Template(Spectrum):
             return result
 
         return power
+
+    def resolution_to(self, last: float) -> Resolution:
+        resolution = Resolution.featureless()
+        for feature, own in self._features:
+            resolution |= feature.resolution(self._ranges[own], last)
+        return resolution
 
     def nodes(self, params: Array) -> Array:
         return self._nodes(params)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.files import replacing
+from cobaya_pps.io.files import replacing
 
 
 class Damaged(ValueError):

@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-from cobaya_pps import files
+from cobaya_pps.io import files
 
 
 def copy_examples(folder: str | Path = ".", *, force: bool = False) -> list[Path]:

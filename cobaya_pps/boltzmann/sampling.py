@@ -1,4 +1,4 @@
-"""How finely CAMB must sample l and k for a given spectrum."""
+"""How CAMB samples l, k and the lensing angle, and how finely it must for a given spectrum."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import library
 from cobaya_pps.spectrum.resolution import Resolution
 
 DISTANCE = 14_000.0
@@ -19,6 +20,16 @@ EVERY_L = 50
 K_BOOST = "Accuracy.IntkAccuracyBoost"
 """The setting that samples k more finely."""
 
+ALL_ANGLES = "Accuracy.AccurateBB"
+"""The setting with which CAMB's lensing sums over all angles, and not only up to pi/32."""
+
+# Below this multipole, leaving the ripples of 10% in P unlensed costs under 0.01 in chi-squared.
+_RIPPLES_LENSED_FROM = 400
+# A feature this wide in l, with the acoustic peaks that it modulates, reaches the angle pi/32.
+_NARROWEST_LENSED = 28
+# Points for each e-fold of k in CAMB's matter spectrum by default, between these wavenumbers.
+_MATTER_K, _MATTER_DENSITIES = (0, 2.5e-3, 0.3, np.inf), (3, 25, 4.5)
+_FOR_BAO = 60  # With fixed steps in ln k, this many keep CAMB's default accuracy.
 _LOGARITHMIC_FROM = 5000
 _BOOSTS = (1, 2, 3, 4, 6, 8)
 # The step in ln l may be this many feature widths. Against every l, a feature of 20% is then
@@ -53,6 +64,20 @@ def multipoles(boost: float, lmax: int) -> Array:
     while ell[-1] < lmax:
         ell, growing = np.append(ell, ell[-1] + growing), int(1.1 * growing + 0.5)
     return np.append(ell[ell < lmax], lmax)
+
+
+def grid_weights(q: Array) -> Array:
+    """The weights with which CAMB integrates over `q`.
+
+    They are the trapezoid rule's. From CAMB 2.1 they lose its leading error wherever the step
+    changes by less than about a factor of two.
+    """
+    steps = np.diff(q)
+    weights = np.convolve(steps, [0.5, 0.5])
+    if library.release() >= (2, 1):
+        is_gentle = np.abs(np.diff(np.log(steps))) <= np.log(2.05)
+        weights += np.convolve(is_gentle * np.diff(steps) / 12, [-1, 0, 1])
+    return weights
 
 
 def reach(ln_k: Array) -> tuple[Array, Array]:
@@ -129,3 +154,21 @@ def k_boost(resolution: Resolution, lmax: int) -> int:
     step = np.minimum(0.055, 2.6 / DISTANCE / np.exp(resolution.start[seen]))
     ratio = step / np.maximum(resolution.width[seen], 1e-9)
     return int(np.clip(np.ceil(ratio.max(initial=0)), 1, 5))
+
+
+def needs_all_angles(resolution: Resolution, lmax: int) -> bool:
+    """Whether the spectrum can hold ripples in l whose lensing comes from angles beyond pi/32."""
+    ell = np.arange(min(_RIPPLES_LENSED_FROM, lmax), lmax + 1, 10)
+    widths = resolution.narrowest(*reach(np.log(ell / DISTANCE)))
+    return bool((ell * widths).min() < _NARROWEST_LENSED)
+
+
+def matter_density(resolution: Resolution, has_corners: bool, k_min: float, k_max: float) -> int:
+    """The ``k_per_logint`` that resolves the matter spectrum in this range; 0 for the default.
+
+    That is nine points for each period of an oscillation, or three for each bin.
+    """
+    edges = np.log(np.clip(_MATTER_K, k_min, k_max))
+    widths = resolution.finite().narrowest(edges[:-1], edges[1:])
+    needed = (0.5 if has_corners else 1.5) / widths * (np.diff(edges) > 0)
+    return int(np.ceil(max(needed.max(), _FOR_BAO))) if (needed > _MATTER_DENSITIES).any() else 0

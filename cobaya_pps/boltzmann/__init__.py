@@ -1,0 +1,1 @@
+"""The only layer that uses CAMB: loading it, running it, and the rules copied from it."""

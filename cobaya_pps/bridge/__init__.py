@@ -1,0 +1,1 @@
+"""What is needed of Cobaya beyond its public interface."""

@@ -1,0 +1,1 @@
+"""Files: reading tables, writing safely, archives, and the record of what a result read."""
