@@ -7,7 +7,7 @@ likelihood:
   planck_2018_highl_plik.TTTEEE_lite_native:
   planck_2018_lowl.EE:
   planck_2018_lensing.native:
-  cobaya_pps.Smoothness:  # With no strength, the data choose it. Try `--strength 0.01` too.
+  cobaya_pps.Smoothness:  # With no strength, the band allows for features.
 params: !defaults common/planck_cosmology
 
 deconvolve:

@@ -7,7 +7,7 @@ likelihood:
   cobaya_pps.BandPowers: {dataset: plik_lite}  # Cobaya's TTTEEE_lite_native, several times faster
   planck_2018_lowl.EE:
   planck_2018_lensing.native:
-  cobaya_pps.Smoothness: {strength: 1}
+  cobaya_pps.Smoothness:  # With no strength, the band allows for features.
 params: !defaults common/planck_cosmology
 sampler:
   cobaya_pps.HMC: {min_ess: 500}

@@ -14,7 +14,7 @@ likelihood:
       n_s: 0.97
       bump: {amplitude: 0.8, k: 0.004, width: 0.45}
     seed: 1
-  cobaya_pps.Smoothness: {strength: 0.5}
+  cobaya_pps.Smoothness:  # With no strength, the band allows for features.
 params: !defaults common/cosmology
 sampler:
   cobaya_pps.HMC: {min_ess: 200}

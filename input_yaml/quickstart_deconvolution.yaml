@@ -13,7 +13,7 @@ likelihood:
       n_s: 0.97
       bump: {amplitude: 0.4, k: 0.01, width: 0.15}
     seed: 1
-  cobaya_pps.Smoothness:  # With no strength, the data choose it.
+  cobaya_pps.Smoothness:  # With no strength, the band allows for features.
 params: {ombh2: 0.023, omch2: 0.12, H0: 70, tau: 0.1}
 
 deconvolve:

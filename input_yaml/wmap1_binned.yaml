@@ -6,7 +6,7 @@ theory:
     extra_args: !defaults common/camb
 likelihood:
   cobaya_pps.WMAP1: {spectra: [tt], tt_off_diagonal: false}
-  cobaya_pps.Smoothness: {order: 1, strength: 2}  # ln P wanders by 0.5 over an e-fold of k
+  cobaya_pps.Smoothness: {order: 1}  # With no strength, the band allows for features.
 params:
   ombh2: 0.0231
   omch2: 0.1259
