@@ -9,7 +9,7 @@ from cobaya_pps.components import inputs
 from cobaya_pps.components.at_cosmology import AtCosmology
 from cobaya_pps.components.node_model import NodeModel
 from cobaya_pps.components.pinned import over_power_law, pin
-from cobaya_pps.inference.strength import EVIDENCE, RULES, choose
+from cobaya_pps.inference.strength import EVIDENCE, RULES
 from cobaya_pps.inference.validation import EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, Validator
 from cobaya_pps.parallel import run_all
 
@@ -43,7 +43,7 @@ def losses(name):
         assert fits.converged.all()
         return np.mean((fits.y - wanted)[:, measured] ** 2, axis=1)
 
-    found = {rule: loss(choose(rule, fit, skies, SKIES).fits) for rule in RULES}
+    found = {rule: loss(setting.deconvolver.choose(rule, skies, SKIES).fits) for rule in RULES}
     ladder = [fit.modes.strength_for(dof) for dof in np.geomspace(2.01, 45, 14)]
     table = np.array([loss(fit(skies, np.full(SKIES, strength))) for strength in ladder])
     for method in VALIDATED:
@@ -73,5 +73,5 @@ if __name__ == "__main__":
         for m in methods[:-1]
     }
     print("Over the best strength's:", ", ".join(f"{m} {ratio:.2f}" for m, ratio in excess.items()))
-    target("the default's error over the least", excess[EVIDENCE] / min(excess.values()), at_most=1)
+    target("the evidence's error over the least", excess[EVIDENCE] / min(excess.values()), at_most=1)
     finish()
