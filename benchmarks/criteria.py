@@ -73,5 +73,7 @@ if __name__ == "__main__":
         for m in methods[:-1]
     }
     print("Over the best strength's:", ", ".join(f"{m} {ratio:.2f}" for m, ratio in excess.items()))
-    target("the evidence's error over the least", excess[EVIDENCE] / min(excess.values()), at_most=1)
+    target(
+        "the evidence's error over the least", excess[EVIDENCE] / min(excess.values()), at_most=1
+    )
     finish()

@@ -2,11 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
@@ -40,6 +42,8 @@ def run_all(job: Callable[[Any], Result], inputs: Sequence[Any], title: str) -> 
     """Return ``job(x)`` for each of `inputs`, in order, from single-threaded worker processes."""
     workers = max(1, min(count_workers(), len(inputs)))
     options = {"idle_worker_timeout": 20, "initializer": _follow, "initargs": (os.getpid(),)}
+    if not team:
+        job = partial(_as_the_caller, Path.cwd(), list(sys.path), job)
     with parallel_config(backend="loky", inner_max_num_threads=1, **options):
         results = _spread(Parallel(workers, return_as="generator"), job, inputs)
         return list(tqdm(results, desc=title, total=len(inputs), mininterval=1.0))
@@ -68,6 +72,13 @@ def _spread(
     if team and not team.is_busy:
         return team.map(job, inputs)
     return pool(delayed(job)(x) for x in inputs)
+
+
+def _as_the_caller(folder: Path, paths: list[str], job: Callable[[Any], Result], x: Any) -> Result:
+    """A worker outlives its job, and would find files and modules where an earlier caller did."""
+    os.chdir(folder)
+    sys.path[:] = paths
+    return job(x)
 
 
 @cache

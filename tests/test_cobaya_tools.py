@@ -8,18 +8,14 @@ import numpy as np
 import pytest
 from cobaya.grid_tools.batchjob import JobItem
 from cobaya.yaml import yaml_dump_file, yaml_load_file
-from helpers import SKY, small_input
+from helpers import small_input
 
 from cobaya_pps import load_chain
 
-POWER_LAW = {"cobaya_pps.TemplatePPS": {}}
 
-
-def run(root, theory=None, params=None, likelihood=None, **sampler):
+def run(root, **sampler):
     sampler = {"cobaya_pps.HMC": {"min_ess": 100, "seed": 0, **sampler}}
-    cobaya.run(
-        small_input(POWER_LAW, theory, likelihood, params, sampler=sampler), output=str(root)
-    )
+    cobaya.run(small_input({"cobaya_pps.TemplatePPS": {}}, sampler=sampler), output=str(root))
     return root
 
 
@@ -42,10 +38,18 @@ def test_nested_samples_have_no_burn_in(sampler, tmp_path):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    params = {"ombh2": {"prior": [0.015, 0.03]}, "tau": {"prior": [0.03, 0.09]}, "rdrag": None}
-    sky = {"cobaya_pps.Simulated": SKY | {"experiment": {"preset": "planck", "lmax": 300}}}
-    theory = {"cobaya_pps.FastCl": {"emulate": True, "extra_args": {"mnu": 0}}}
-    return run(tmp_path_factory.mktemp("chain") / "run", theory, params, sky)
+    """A forecast with no penalty, whose spectrum a few added data cannot fit by themselves."""
+    spline = {"n_knots": 12, "k_min": 2e-4, "k_max": 0.1, "extrapolate": "power_law"}
+    experiment = {"beam_fwhm": 30, "noise_t": 2, "noise_e": 2.8, "sky_fraction": 0.837, "lmax": 800}
+    info = small_input(
+        {"cobaya_pps.SplinePPS": spline},
+        {"cobaya_pps.FastCl": {"emulate": True}},
+        {"cobaya_pps.Simulated": {"experiment": experiment, "scatter": False}},
+        {"tau": {"prior": [0.03, 0.09]}, "rdrag": None},
+        sampler={"cobaya_pps.HMC": {"min_ess": 60, "seed": 0}},
+    )
+    cobaya.run(info, output=str(root := tmp_path_factory.mktemp("chain") / "run"))
+    return root
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_post_adds_likelihoods_to_an_emulated_chain(names, root, real_planck, ca
         emulated = post("a", 1)
     assert caplog.text.count("The emulator passed") == 1
     assert "went to CAMB" not in caplog.text
-    theory = {"cobaya_pps.FastCl": {"extra_args": {"mnu": 0}}}
+    theory = {"cobaya_pps.FastCl": None}
     exact = post("b", len(emulated) // 6, theory, remove={"theory": {"cobaya_pps.FastCl": None}})
     assert len(exact) > 3
     np.testing.assert_allclose(emulated.loc[exact.index], exact, atol=0.25)

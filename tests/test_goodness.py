@@ -154,7 +154,8 @@ def test_verify_fails_when_the_scatter_would_change_the_posterior(root, capfd):
     assert verify(root, samples=10).passed
 
 
-@pytest.mark.parametrize("strength", [0.8, 1, 1.3, 2])
-def test_reweighting_gains_no_effective_samples(root, strength):
-    result = reweight(root, strength)
-    assert 0.5 * result.original_ess < result.ess <= result.original_ess * (1 + 1e-9)
+def test_reweighting_gains_no_effective_samples(root):
+    for burn_in in (0, 0.3, 0.6):
+        for strength in (0.9, 1.1, 1.5):
+            result = reweight(root, strength, burn_in=burn_in, force=True)
+            assert 0.5 * result.original_ess < result.ess < result.original_ess

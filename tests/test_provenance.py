@@ -13,6 +13,7 @@ from helpers import fast_cl, small_input, toy_spectra
 
 from cobaya_pps import deconvolve, fit, load_chain, load_deconvolution, make_report, verify
 from cobaya_pps.boltzmann import library
+from cobaya_pps.parallel import run_all
 
 K = np.geomspace(1e-4, 1, 40)
 MODULE = "import numpy as np\ndef shape(k):\n    return 1 + {} * np.exp(-np.log(k / 0.01) ** 2)\n"
@@ -138,3 +139,11 @@ def test_fits_and_deconvolutions_record_their_files(chain):
     for record in (stored, load_deconvolution("a").provenance):
         assert record["files"]["tt.txt"] == digest
         assert record["camb"] == library.module().__version__
+
+
+def test_workers_read_from_the_callers_folder_as_it_is_now(tmp_path, monkeypatch):
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Path("a.txt").write_text(name)
+        assert run_all(Path.read_text, [Path("a.txt")] * 4, "Reading") == [name] * 4
