@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 CORE := bad_input band_powers chains deconvolve emulator fast_cl faults fit hmc lensing \
-	likelihoods report spectrum tables templates
+	headers likelihoods own_camb provenance report spectrum tables templates
 BENCHMARKS := commands components steps deconvolution bands smoothing criteria chain examples hmc planck
 
 .PHONY: demo test test-oldest lint benchmarks reproduce

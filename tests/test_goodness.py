@@ -13,6 +13,7 @@ from scipy import stats
 
 from cobaya_pps import compare, cross_validate, deconvolve, fit, make_report, reweight, verify
 from cobaya_pps.cli import main
+from cobaya_pps.components import true_sky
 from cobaya_pps.inference.goodness import DataSet, assess
 from cobaya_pps.report import style
 
@@ -88,7 +89,16 @@ def test_a_model_that_does_not_fit_leads_the_output(name, kind, tmp_path, capfd,
     assert summary["warnings"]
     own = summary["models"][0] if name == "compare" else summary
     assert (own["n_data"], own["pte"] < 1e-4) == (3 * 699, True)
+    assert summary.get("feature_width") is None or name == "cv"
     assert summary.get("global_p") is summary.get("best_strength") is None
+
+
+def test_skies_that_differ_by_rounding_are_the_same_data_to_compare(monkeypatch):
+    exact, gains = true_sky.stock_spectra, iter([1, 1 + 1e-8, 1, 1.001])
+    monkeypatch.setattr(true_sky, "stock_spectra", lambda *args: exact(*args) * next(gains))
+    assert len(compare(small_input(), small_input()).models) == 2
+    with pytest.raises(ValueError, match="has other data"):
+        compare(small_input(), small_input())
 
 
 def test_a_feature_is_still_sought_where_only_the_smoothing_fails_to_fit():
@@ -107,6 +117,7 @@ def test_the_report_of_a_chain_that_does_not_fit_leads_with_that(tmp_path):
     cobaya.run(info, output=str(tmp_path / "run"))
     report = make_report(tmp_path / "run")
     assert "does not fit" in report.table().partition("\n\n")[0].split("pps_")[0]
+    assert report.summary()["feature_width"] is None
     assert report.summary()["chi2"] == pytest.approx(best.chi2, rel=0.01)
 
 

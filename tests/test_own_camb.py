@@ -29,45 +29,44 @@ from cobaya_pps.response import check, lensing, transfers
 
 POWER_LAW = {"cobaya_pps.TemplatePPS": {"n_s": 0.965}}
 DENSE = {"lSampleBoost": 2, "Accuracy.IntkAccuracyBoost": 2}
-HEAVIER = """
-_set_cosmology = CAMBparams.set_cosmology
-def _heavier(self, *args, **kwargs):
-    _set_cosmology(self, *args, **kwargs)
-    self.omch2 = 0.144
-    return self
-import functools
-CAMBparams.set_cosmology = functools.wraps(_set_cosmology)(_heavier)
-"""
 
 
-@pytest.fixture(scope="module")
-def packages(tmp_path_factory):
-    """A packages folder whose CAMB has omch2 = 0.144, whatever it is told."""
-    folder = tmp_path_factory.mktemp("packages")
-    copy = shutil.copytree(library.folder(), folder / "code/CAMB/camb")
+def edited_camb(packages, line, edited):
+    """Put a copy of CAMB in the folder `packages`, with one line of its Python changed."""
+    copy = shutil.copytree(library.folder(), packages / "code/CAMB/camb")
     for bundled in library.folder().parent.glob("camb.libs"):  # Of a wheel.
         (copy.parent / bundled.name).symlink_to(bundled)
-    with (copy / "__init__.py").open("a") as file:
-        file.write(HEAVIER)
-    return folder
+    source = (copy / "model.py").read_text("utf-8")
+    assert line in source
+    (copy / "model.py").write_text(source.replace(line, edited), "utf-8")
 
 
-@pytest.mark.parametrize("how", ["packages", "path"])
-def test_an_edited_camb_is_the_one_that_runs(packages, how, tmp_path):
+@recent_camb
+def test_the_camb_in_the_packages_folder_is_the_one_that_runs(real_planck, tmp_path):
+    edited_camb(tmp_path, "self.Alens = Alens", "self.Alens = 2.0")
+    (tmp_path / "data").symlink_to(real_planck)
+    template = {"cobaya_pps.TemplatePPS": {"amplitude": 21, "n_s": 0.965}}
+    likelihood, params = {"planck_2018_lensing.native": None}, {"tau": 0.055, "A_planck": 1}
+    info = small_input(template, both_theories()[0], likelihood, params)
+    yaml_dump_file(str(tmp_path / "in.yaml"), info | {"sampler": {"evaluate": None}})
+    command("cobaya-run", "in.yaml", "-o", "a", "-p", ".", cwd=tmp_path)
+    assert np.loadtxt(tmp_path / "a.1.txt")[-1] == pytest.approx(1336.7, abs=0.3)  # Stock camb's.
+
+
+def test_so_is_the_camb_at_a_path(tmp_path, monkeypatch):
     def model(omch2, **options):
         likelihood = {"cobaya_pps.BandPowers": {"data": {"tt": "tt.txt"}, "lensed": False}}
         return small_input(POWER_LAW, fast_cl(**options), likelihood, {"omch2": omch2})
 
+    monkeypatch.chdir(tmp_path)
+    edited_camb(tmp_path, "self.omch2 = omch2", "self.omch2 = 1.2 * omch2")
     dl = evaluated(fast_cl(), {"unlensed_Cl": {"tt": 300}}).get_unlensed_Cl(True)["tt"][2:301]
-    np.savetxt(tmp_path / "tt.txt", np.column_stack([np.arange(2, 301), dl, 0.1 * dl]))
-    options = {"path": str(packages / "code/CAMB")} if how == "path" else {}
-    yaml_dump_file(str(tmp_path / "in.yaml"), model(0.12, **options))
-    flags = ["-p", packages] * (how == "packages")
-    done = command("cobaya-pps", "fit", "in.yaml", "-o", "a", "--json", *flags, cwd=tmp_path)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path)
-        assert json.loads(done.stdout)["chi2"] == pytest.approx(fit(model(0.144)).chi2, abs=1e-3)
-        assert fit(model(0.12)).chi2 < 1e-3 < 1 < json.loads(done.stdout)["chi2"]
+    np.savetxt("tt.txt", np.column_stack([np.arange(2, 301), dl, 0.1 * dl]))
+    yaml_dump_file("in.yaml", model(0.12, path=str(tmp_path / "code/CAMB")))
+    done = command("cobaya-pps", "fit", "in.yaml", "-o", "a", "--json", cwd=tmp_path)
+    chi2 = json.loads(done.stdout)["chi2"]
+    assert chi2 == pytest.approx(fit(model(0.144)).chi2, abs=1e-3)
+    assert fit(model(0.12)).chi2 < 1e-3 < 1 < chi2
 
 
 def test_importing_the_components_loads_no_camb():

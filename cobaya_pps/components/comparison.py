@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from cobaya.model import Model
 
+from cobaya_pps.arrays import Array
 from cobaya_pps.components import inputs
 from cobaya_pps.components.base import find_all
 from cobaya_pps.components.best_fit import FitResult, fit_with_problem
@@ -77,7 +78,7 @@ def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) 
         is_file = isinstance(source, str | os.PathLike) and "\n" not in str(source)
         name = Path(str(source)).stem if is_file else f"model {number}"
         with inputs.build_model(info, packages_path) as model:
-            if (data := _data(model)) != (first := first or data):
+            if not _are_same(data := _data(model), first := first or data):
                 raise ValueError(
                     f"`{name}` has other data or likelihood options than the first model, so their "
                     "chi-squareds cannot be compared."
@@ -93,20 +94,29 @@ def compare_models(sources: Sequence[inputs.Source], packages_path: str | None) 
     return Comparison(rows, best.simulated, provenance.summary())
 
 
-def _data(model: Model) -> tuple[list[Any], dict[str, Any]]:
+def _data(model: Model) -> tuple[Any, list[Array]]:
     """What two models must share: each likelihood's options, and the data of this package's."""
-    own = []
-    for part in find_all(model, CmbComponent):
-        model_spectra = np.ones((max(part.core.n_spectra, 3), part.core.lmax + 1))
-        values = [one.data.round(4).tolist() for one in part.core.measurements(model_spectra)]
-        own.append((part.get_version()["options"], values))
+    parts = sorted(find_all(model, CmbComponent), key=lambda part: part.get_version()["options"])
+    values = [
+        one.data
+        for core in (part.core for part in parts)
+        for one in core.measurements(np.ones((max(core.n_spectra, 3), core.lmax + 1)))
+    ]
     ours = CmbComponent | Smoothness
     others = {
         name: {k: v for k, v in options.items() if k not in _NOT_DATA and not callable(v)}
         for name, options in model.info()["likelihood"].items()
         if not isinstance(model.likelihood[name], ours)
     }
-    return sorted(own), others
+    return ([part.get_version()["options"] for part in parts], others), values
+
+
+def _are_same(one: tuple[Any, list[Array]], other: tuple[Any, list[Array]]) -> bool:
+    """Of two results of `_data`. CAMB does not repeat a simulated sky to the last digit."""
+    return one[0] == other[0] and all(
+        a.shape == b.shape and np.allclose(a, b, 0, 1e-6 * np.abs(b).max())
+        for a, b in zip(one[1], other[1], strict=True)
+    )
 
 
 def _row(name: str, best: FitResult, model: Model, peak: Laplace) -> Compared:

@@ -177,6 +177,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
     ]
     truth, ln_k = analysis.pinned.truth, np.log(estimate.k)
     errors = modes.sigmas(strength)[0] / final.doubling
+    width = feature_width(final.spectrum, modes.penalty, strength, ln_k, errors)
     result = Deconvolution(
         **vars(replace(estimate, notes=estimate.notes + left_out)),
         resolution_width=modes.widths(strength, ln_k),
@@ -191,7 +192,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         truth=None if truth is None else truth(ln_k),
         inputs=yaml_dump(options.info),
         version=__version__,
-        feature_width=feature_width(final.spectrum, modes.penalty, strength, ln_k, errors),
+        feature_width=None if warnings else width,
         warnings=warnings,
         provenance=provenance.summary(),
     )

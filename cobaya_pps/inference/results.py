@@ -249,7 +249,8 @@ class Deconvolution(Estimate):
         The input as YAML text, with the options as they were used, and the package's version.
     feature_width
         The standard deviation in ln k of the narrowest bump or dip that the type I errors hold.
-        It is infinite if they hold none, and None in a file of format 1.
+        It is infinite if they hold none, and None if the model does not fit or in a file of
+        format 1.
     warnings
         Why the model does not fit, if it does not. No test is made then, unless it would fit at
         the default strength.

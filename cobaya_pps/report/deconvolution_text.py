@@ -34,7 +34,7 @@ def as_table(result: Deconvolution) -> str:
 def as_text(result: Deconvolution) -> str:
     """The findings: any warning first, and then the global p-value."""
     lines = [*leading(result.warnings), *_features(result), "", f"Fit: {_fit(result)}"]
-    if result.feature_width is not None and not result.warnings:
+    if result.feature_width is not None:
         lines.append(f"{describe_width(result.feature_width)}.")
     if blind := stretches(result.k, result.unconstrained):
         lines.append("Unconstrained: k = " + " and ".join(f"{a:.2g} to {b:.2g}" for a, b in blind))

@@ -58,7 +58,7 @@ class Reconstruction:
         Of the penalty, or 0. If it is sampled, the one whose prior has the chain's mean variance.
     feature_width
         That of the narrowest bump or dip that the band holds; infinite if it holds none, and None
-        for a template.
+        for a template or a model that does not fit.
     goodness
         Of the most probable sample.
     """
@@ -108,13 +108,14 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
         else:
             vague = _prior_share(model, chain, samples, ln_k) > 0.5
         truths = [sky.truth for sky in find_all(model, CmbComponent) if sky.truth]
-        strength, width = 0.0, None
+        strength, width, goodness = 0.0, None, _goodness(model, chain, best)
         if isinstance(theory, NodeTheory):
             penalty = None
             for smoothness in find_all(model, Smoothness):
                 penalty, strength = smoothness.penalty(model), _strength(smoothness, chain)
             errors = np.log(power[3] / power[1]) / 2
-            width = feature_width(theory.nodes, penalty, strength, ln_k, errors)
+            if not goodness.misfit:
+                width = feature_width(theory.nodes, penalty, strength, ln_k, errors)
         return Reconstruction(
             name=chain.name,
             k=np.exp(ln_k),
@@ -129,7 +130,7 @@ def reconstruct(chain: Chain, packages_path: str | None = None) -> Reconstructio
             simulated=has_mock_data(model),
             strength=strength,
             feature_width=width,
-            goodness=_goodness(model, chain, best),
+            goodness=goodness,
         )
 
 
