@@ -4,8 +4,8 @@ theory:
   cobaya_pps.FastCl: !defaults common/emulator
 likelihood:
   cobaya_pps.WMAP1: {tt_off_diagonal: false}
-  cobaya_pps.Smoothness: {order: 1, strength: sampled}
-params: !defaults [common/cosmology, common/wiggle]
+  cobaya_pps.Smoothness: {strength: sampled}
+params: !defaults [common/cosmology, common/wiggle_of_bins]
 sampler:
   cobaya_pps.HMC: {min_ess: 400}
 output: chains/wmap1_binned_joint

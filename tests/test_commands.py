@@ -134,7 +134,7 @@ def test_each_wmap_file_gives_cambs_chi2_for_a_flat_spectrum(path, flat_chi2):
         "Z": 0.695,
         "pps_n_s": 1,
         "pps_running": 0,
-        "pps_wiggle": 1.5,
+        "pps_wiggle": 8,
     }
     flat = np.log(27.3) if "binned" in path.name else 27.3
     found = model.logposterior([point.get(name, flat) for name in model.prior.params], as_dict=True)
