@@ -1,16 +1,18 @@
 """The default band holds the truth at a feature, and says down to which width."""
 
+import cobaya
 import numpy as np
 import pytest
 from helpers import INPUTS, deconvolution_input
 
-from cobaya_pps import cross_validate, deconvolve, fit
+from cobaya_pps import cross_validate, deconvolve, fit, load_chain, reweight
 from cobaya_pps.components import inputs
 from cobaya_pps.components.deconvolution import Analysis
 from cobaya_pps.components.deconvolution_options import Options
 from cobaya_pps.components.pinned import over_power_law
 from cobaya_pps.report.deconvolution_text import as_text
 from cobaya_pps.report.estimates import plot_estimate
+from cobaya_pps.spectrum import coverage
 
 SKIES = 100
 DIP = {"bump": {"amplitude": -0.3, "k": 0.002, "width": 0.3}}
@@ -35,14 +37,14 @@ def test_the_default_band_covers_where_that_of_the_evidence_does_not(feature, bi
     node = np.argmin(np.abs(np.log(deconvolver.k / feature["bump"]["k"])))
     wanted = deconvolver.spectrum.parameters_for(truth(np.log(deconvolver.k)))[node]
 
-    def coverage(rule):
+    def covered(rule):
         choice = deconvolver.choose(rule, skies, SKIES)
         fits = zip(choice.fits.y, choice.strengths, strict=True)
         sigmas = [deconvolver.about(y).modes.sigmas(strength)[0][node] for y, strength in fits]
         return np.mean(np.abs(choice.fits.y[:, node] - wanted) < 1.96 * np.array(sigmas))
 
     least = 0.95 - 3 * np.sqrt(0.95 * 0.05 / SKIES)
-    assert coverage("evidence") < least <= coverage(options.strength)
+    assert covered("evidence") < least <= covered(options.strength)
 
 
 def test_the_band_of_the_demo_holds_its_bump():
@@ -90,3 +92,15 @@ def test_the_examples_keep_a_sampled_strength_below_the_ceiling(name, real_wmap,
     del info["params"]["pps_wiggle"]
     inputs.build_model(info)
     assert "would miss a weak one" in caplog.text
+
+
+def test_a_chain_keeps_its_default_strength_as_a_number(tmp_path, monkeypatch):
+    info = default_input({"n_bins": 6}) | {"sampler": {"cobaya_pps.HMC": {"min_ess": 100}}}
+    info["sampler"]["cobaya_pps.HMC"]["seed"] = 0
+    cobaya.run(info, output=(root := str(tmp_path / "run")))
+    chain = load_chain(root)
+    strength = np.mean(chain["chi2__cobaya_pps.Smoothness"] / chain["pps_roughness"]) / 2
+    assert reweight(root, 1.1 * strength).original_strength == pytest.approx(strength)
+    monkeypatch.setattr(coverage, "_COST", 5)
+    smoothness = inputs.build_model(chain.info).likelihood["cobaya_pps.Smoothness"]
+    assert [smoothness.ceiling / 10, smoothness.strength] == pytest.approx([strength] * 2)

@@ -121,9 +121,7 @@ def strength_of(chain: Chain) -> tuple[str, float]:
     for name, block in inputs.blocks(chain.info, "likelihood", Smoothness).items():
         if block["strength"] == SAMPLED:
             raise ValueError(f"{chain.root} samples its strength, so it has none to move from.")
-        if block["strength"] is None:  # The default, which follows from the nodes.
-            return name, float(chain[get_chi2_name(name)].sum() / chain[ROUGHNESS].sum() / 2)
-        return name, float(block["strength"])
+        return name, float((block["version"] if block["strength"] is None else block)["strength"])
     raise ValueError(
         f"{chain.root} has no `Smoothness`, so it stored no roughness. `strength: 0` would."
     )

@@ -83,7 +83,10 @@ class Smoothness(Component, Likelihood):
             if self.sampled:
                 self._unit_strength = unit_strength(theory.nodes, self._penalty)
             elif self.strength is None:
-                self.strength = self.ceiling if self.ceiling < math.inf else 0.0
+                # A chain keeps its number, whatever a later release makes of the ceiling.
+                default = self.ceiling if self.ceiling < math.inf else 0.0
+                self.strength = float(self._stored.get("strength", default))
+                self._record["strength"] = repr(self.strength)
                 self.mpi_info("The strength is %.3g, which allows for features.", self.strength)
             else:
                 check_strength(self.strength, theory.nodes, self._penalty)

@@ -63,7 +63,7 @@ def as_text(result: CrossValidation) -> str:
     lines = [
         f"By {result.method}, {data} prefer {result.verdict()}",
         f"For a band that allows for features {result.feature_width:g} wide in ln k, "
-        f"use strength = {result.band_strength:.2g}",
+        f"use nodes at most that far apart and strength = {result.band_strength:.2g}",
         f"Fit: {result.describe_fit()}",
         *result.notes,
         "",

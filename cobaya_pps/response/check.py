@@ -13,7 +13,6 @@ import numpy as np
 
 from cobaya_pps.arrays import ALL_SPECTRA, BB, PP, Array, spectrum_levels
 from cobaya_pps.boltzmann import library, runs
-from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.observed import ObservedResponse
 from cobaya_pps.response.products import Products
@@ -50,7 +49,7 @@ def check_against_camb(settings: Mapping[str, Any], lmax: int, products: Product
     try:
         with np.errstate(all="ignore"):
             found = list(_differences(args, lmax, products))
-    except (CosmologyError, IndexError) as error:
+    except (ValueError, IndexError) as error:
         raise ValueError(
             f"CAMB gives no spectra with the settings {dict(settings)}. Check `extra_args`. {error}"
         ) from error
