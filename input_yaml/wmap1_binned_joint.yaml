@@ -1,6 +1,6 @@
-# The full posterior of ln P in 200 bins, marginalised over the cosmology and over the smoothing.
+# The full posterior of ln P in 60 bins, marginalised over the cosmology and over the smoothing.
 theory:
-  cobaya_pps.BinnedPPS: {n_bins: 200, k_min: 1.0e-4, k_max: 0.1}
+  cobaya_pps.BinnedPPS: {n_bins: 60, k_min: 1.0e-4, k_max: 0.1}
   cobaya_pps.FastCl: !defaults common/emulator
 likelihood:
   cobaya_pps.WMAP1: {tt_off_diagonal: false}
