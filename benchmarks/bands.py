@@ -5,10 +5,10 @@ import sys
 import numpy as np
 from common import finish, target
 
-from cobaya_pps.components.at_cosmology import AtCosmology
-from cobaya_pps.components.deconvolution_options import Options
-from cobaya_pps.components.pinned import over_power_law, pin
+from cobaya_pps.models.at_cosmology import AtCosmology
+from cobaya_pps.models.fiducial import fit_fiducial, over_power_law
 from cobaya_pps.parallel import run_all
+from cobaya_pps.workflows.deconvolution_options import Options
 
 
 def bump(amplitude, k, width):
@@ -55,7 +55,7 @@ def measure(experiment):
         for name, (own, _) in TRUTHS.items()
     }
     resolutions = [truth.resolution for truth in truths.values()]
-    setting = AtCosmology(options.model, pin(info, {}, None), [], resolutions)
+    setting = AtCosmology(options.model, fit_fiducial(info, {}, None), [], resolutions)
     deconvolver, found = setting.deconvolver, {}
     for seed, (name, truth) in enumerate(truths.items()):
         dl = setting.view.spectra(truth.template, truth.params)

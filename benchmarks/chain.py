@@ -16,9 +16,9 @@ from common import INPUTS, finish, least_ess, run, step_time, target
 from threadpoolctl import threadpool_limits
 
 from cobaya_pps import load_chain
-from cobaya_pps.components import inputs
-from cobaya_pps.components.chain import Chain
+from cobaya_pps.chains.chain import Chain
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.models import inputs
 
 COUNTED_ROWS = 60_000
 

@@ -14,7 +14,7 @@ from common import run, run_parts, target
 from jobs import DATA, FIGURES, LMAX, Job, measure, model
 
 import cobaya_pps
-from cobaya_pps.components import inputs
+from cobaya_pps.models import inputs
 
 
 @cache

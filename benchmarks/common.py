@@ -15,7 +15,8 @@ import numpy as np
 import psutil
 from cobaya.model import Model
 
-from cobaya_pps.components.chain import Chain, is_statistic, load_chain
+from cobaya_pps.bridge.run.stored_rows import is_statistic
+from cobaya_pps.chains.chain import Chain, load_chain
 
 INPUTS = Path(__file__).resolve().parents[1] / "input_yaml"
 START = {"ombh2": 0.023, "omegamh2": 0.148, "theta": 1.046, "Z": 0.75}

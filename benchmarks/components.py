@@ -15,8 +15,8 @@ from common import run_parts, step_time
 from jobs import COSMOLOGY, UNLENSED, Job, beside, measure, model, sky
 from threadpoolctl import threadpool_limits
 
-from cobaya_pps.components import inputs
-from cobaya_pps.components.best_fit import spectra_source
+from cobaya_pps.bridge.best_fit import camb_theory
+from cobaya_pps.models import inputs
 
 EVALUATE = {"evaluate": None}
 KNOTS = {"cobaya_pps.SplinePPS": {"n_knots": 6, "k_min": 2e-4, "k_max": 0.12}}
@@ -31,7 +31,7 @@ def building(path: Path, floor: Callable[[Model], float] = lambda _: 0, square: 
         return built
 
     def step(built: Model) -> list[str]:
-        source = spectra_source(built)
+        source = camb_theory(built)
         grid, nodes = source.exact.grid, source.exact.basis.size
         bare = floors.empty_step(built.prior.d()) + floors.product(grid.expansion.shape[1], nodes)
         if not grid.is_complete:
@@ -92,7 +92,7 @@ def emulator(folder: Path) -> None:
         )
 
         def runs(built: Model) -> float:
-            source = spectra_source(built)
+            source = camb_theory(built)
             args = source.exact.camb_args([np.mean(priors[name]) for name in source.exact.names])
             return len(source.linear._visited) * floors.transfers(args)
 

@@ -5,12 +5,12 @@ import sys
 import numpy as np
 from common import INPUTS, finish, target
 
-from cobaya_pps.components import inputs
-from cobaya_pps.components.at_cosmology import AtCosmology
-from cobaya_pps.components.node_model import NodeModel
-from cobaya_pps.components.pinned import over_power_law, pin
-from cobaya_pps.inference.strength import EVIDENCE, RULES
-from cobaya_pps.inference.validation import EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, Validator
+from cobaya_pps.analysis.strength import EVIDENCE, RULES
+from cobaya_pps.analysis.validation import EVEN_ODD, K_FOLD, LEAVE_ONE_OUT, Validator
+from cobaya_pps.models import inputs
+from cobaya_pps.models.at_cosmology import AtCosmology
+from cobaya_pps.models.fiducial import fit_fiducial, over_power_law
+from cobaya_pps.models.node_model import NodeModel
 from cobaya_pps.parallel import run_all
 
 TRUTHS = {
@@ -33,7 +33,7 @@ def losses(name):
     info["theory"]["cobaya_pps.BinnedPPS"]["bounds"] = [1e-9, 1e9]
     del info["likelihood"]["cobaya_pps.Smoothness"]
     truth, model = over_power_law(name, TRUTHS[name]), NodeModel(info, signed=True)
-    setting = AtCosmology(model, pin(model.info, {}, None), [], [truth.resolution])
+    setting = AtCosmology(model, fit_fiducial(model.info, {}, None), [], [truth.resolution])
     fit, k = setting.deconvolver.reference, setting.deconvolver.k
     dl = setting.view.spectra(truth.template, truth.params)
     skies = setting.likelihood.mocks(dl, np.random.default_rng(list(TRUTHS).index(name)), SKIES)
@@ -49,8 +49,8 @@ def losses(name):
     for method in VALIDATED:
         best = []
         for i in range(SKIES):
-            problem = setting.deconvolver.problem_of(skies.select(i))
-            scores = map(Validator(problem, fit.each, method, np.empty(0)), ladder)
+            posterior = setting.deconvolver.posterior_of(skies.select(i))
+            scores = map(Validator(posterior, fit.each, method, np.empty(0)), ladder)
             best.append(np.argmin([np.inf if score is None else score.value for score in scores]))
         found[method] = table[best, np.arange(SKIES)]
     return found | {"best strength": table.min(axis=0)}

@@ -14,14 +14,14 @@ from scipy.stats import kstest
 from threadpoolctl import threadpool_limits
 
 from cobaya_pps import deconvolve
-from cobaya_pps.components import inputs
-from cobaya_pps.components.deconvolution import Analysis
-from cobaya_pps.components.deconvolution_options import Options
-from cobaya_pps.inference.mocks import BATCH, Mocks
+from cobaya_pps.analysis.mocks import BATCH, Mocks
+from cobaya_pps.analysis.scan import WindowScan
+from cobaya_pps.analysis.significance import p_value
+from cobaya_pps.analysis.windows import ScanOptions, Windows
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.scan import Scan
-from cobaya_pps.inference.significance import p_value
-from cobaya_pps.inference.windows import ScanOptions, Windows
+from cobaya_pps.models import inputs
+from cobaya_pps.workflows.deconvolution import Analysis
+from cobaya_pps.workflows.deconvolution_options import Options
 
 PAPER = INPUTS / "wmap1_deconvolution.yaml"
 ROUNDS, BATCHES, DENSE_FITS = 9, 8, 10
@@ -58,8 +58,8 @@ def mocks_against_dense_fits(spacing):
     strength, rng = deconvolver.solve(data, "discrepancy").strength, np.random.default_rng(0)
     fit, spectrum = deconvolver.expected(dl, strength), deconvolver.spectrum
     kernel = analysis.setting.view.kernel(spectrum.basis).matrix * spectrum.scale.unit
-    roughness = 2 * strength * fit.problem.penalty.matrix.toarray()
-    problem, costs, apart = replace(fit.problem, strength=strength), [], 0.0
+    roughness = 2 * strength * fit.posterior.penalty.matrix.toarray()
+    posterior, costs, apart = replace(fit.posterior, strength=strength), [], 0.0
     with threadpool_limits(1):
         for _ in range(ROUNDS):  # In turns, so that a busy moment does not fall on one side.
             clock = [time.process_time()]
@@ -71,7 +71,7 @@ def mocks_against_dense_fits(spacing):
             each = [dense_newton(kernel, roughness, sky, fit.y) for sky in few]
             clock.append(time.process_time())
             for sky in few:
-                minimise(replace(problem, likelihood=sky), start=fit.y, near=True)
+                minimise(replace(posterior, likelihood=sky), start=fit.y, near=True)
             clock.append(time.process_time())
             costs.append(np.diff(clock) / [BATCHES * BATCH, DENSE_FITS, DENSE_FITS])
             pulls = (each - fits.y[:DENSE_FITS]) / fit.modes.sigmas(strength)[1]
@@ -91,7 +91,7 @@ def calibration(spectra):
     analysis = Analysis(Options(info, {}), {})
     null, truth = analysis.nulls
     windows = Windows(analysis.deconvolver, analysis.reach, ScanOptions())
-    scan = Scan(windows, null, Mocks(1000, (1,)))
+    scan = WindowScan(windows, null, Mocks(1000, (1,)))
 
     def maxima(dl, mocks):
         batches = mocks.run(scan, analysis.likelihood, dl, "Skies")

@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from cobaya_pps.boltzmann.runs import as_installed
 from cobaya_pps.boltzmann.sampling import EVERY_L, K_BOOST
-from cobaya_pps.components.best_fit import problem_of, spectra_source
-from cobaya_pps.components.cmb import has_mock_data
+from cobaya_pps.bridge.bases.cmb import has_mock_data
+from cobaya_pps.bridge.best_fit import camb_theory, posterior_of
 
 
 def seconds(call: Callable[[], object], budget: float = 0.3) -> float:
@@ -37,8 +37,8 @@ def start(modules: str) -> float:
 
 def set_up(model: Model) -> float:
     """Cobaya's own set-up, and a run of CAMB for the kernel and for any mock sky."""
-    exact, count = spectra_source(model).exact, model.prior.d()
-    args = exact.camb_args(problem_of(model).parameters.split(model.prior.reference())[1])
+    exact, count = camb_theory(model).exact, model.prior.d()
+    args = exact.camb_args(posterior_of(model).parameters.split(model.prior.reference())[1])
     runs = [args, exact.detail.args(args)] if exact.detail else [args]
     if has_mock_data(model):
         runs.append(args | {"lSampleBoost": EVERY_L, K_BOOST: 1})

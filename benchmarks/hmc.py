@@ -13,8 +13,8 @@ from cobaya.sampler import get_sampler
 from common import INPUTS, cold_chain, run, run_parts, target
 from threadpoolctl import threadpool_limits
 
-from cobaya_pps.components import inputs
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.models import inputs
 
 SKIES = 200
 

@@ -13,9 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from cobaya_pps import load_chain
 from cobaya_pps.boltzmann.sampling import EVERY_L, K_BOOST
-from cobaya_pps.components import inputs
-from cobaya_pps.components.best_fit import fit_model
+from cobaya_pps.bridge.best_fit import fit_model
 from cobaya_pps.inference.chains import moments
+from cobaya_pps.models import inputs
 
 COSMOLOGY = {"ombh2": 0.02237, "omch2": 0.12, "cosmomc_theta": 0.0104092, "tau": 0.0544}
 PLANCK = {

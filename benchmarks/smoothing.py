@@ -14,12 +14,12 @@ from cobaya.yaml import yaml_dump
 from common import INPUTS, finish, run, target
 from threadpoolctl import threadpool_limits
 
-from cobaya_pps.components import inputs
-from cobaya_pps.components.at_cosmology import AtCosmology
-from cobaya_pps.components.node_model import NodeModel
-from cobaya_pps.components.pinned import pin
+from cobaya_pps.analysis.validation import LEAVE_ONE_OUT, Validator
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.validation import LEAVE_ONE_OUT, Validator
+from cobaya_pps.models import inputs
+from cobaya_pps.models.at_cosmology import AtCosmology
+from cobaya_pps.models.fiducial import fit_fiducial
+from cobaya_pps.models.node_model import NodeModel
 
 REFITS = 4  # At each of six strengths; the whole would take an hour.
 
@@ -31,7 +31,7 @@ def knots(count):
     del info["theory"]["cobaya_pps.BinnedPPS"]
     info["theory"]["cobaya_pps.SplinePPS"] = {"n_knots": count, "k_max": 0.1}
     return info, AtCosmology(
-        NodeModel(info, signed=False), pin(info, {}, None), []
+        NodeModel(info, signed=False), fit_fiducial(info, {}, None), []
     ).deconvolver.reference
 
 
@@ -46,13 +46,13 @@ def speed(folder):
     )
     target("  seconds", cost.wall, at_most=10)
 
-    data, rng, seconds = fit.problem.likelihood, np.random.default_rng(0), []
+    data, rng, seconds = fit.posterior.likelihood, np.random.default_rng(0), []
     with threadpool_limits(1):
         for strength in strengths[2::5]:
             whole = fit.each([data], strength, fit.y[None]).y[0]
             for ell in rng.choice(data.ell, REFITS):
                 start = time.process_time()
-                rest = replace(fit.problem, likelihood=data.marginal([ell]), strength=strength)
+                rest = replace(fit.posterior, likelihood=data.marginal([ell]), strength=strength)
                 minimise(rest, start=whole, near=True)
                 seconds.append(time.process_time() - start)
     refitting = np.mean(seconds) * len(data.ell) * len(strengths)
@@ -62,8 +62,8 @@ def speed(folder):
 
 def accuracy():
     fit = knots(100)[1]
-    validator = Validator(fit.problem, fit.each, LEAVE_ONE_OUT, np.empty(0))
-    each = [(ell,) for ell in fit.problem.likelihood.ell.tolist()]
+    validator = Validator(fit.posterior, fit.each, LEAVE_ONE_OUT, np.empty(0))
+    each = [(ell,) for ell in fit.posterior.likelihood.ell.tolist()]
     for dof in (2.4, 8, 15, 25, 40):
         score = validator(strength := fit.modes.strength_for(dof)).value
         refitted = validator.hold_out(each, strength, np.zeros(901))

@@ -4,7 +4,7 @@ import numpy as np
 from common import INPUTS, finish, step_time, target
 from threadpoolctl import threadpool_limits
 
-from cobaya_pps.components import inputs
+from cobaya_pps.models import inputs
 
 # Beyond the shipped file: spectra that no example uses, with the sampling that stock CAMB needs.
 OTHERS = {

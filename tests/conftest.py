@@ -11,9 +11,9 @@ from helpers import write_wmap_files
 from hypothesis import settings
 from toy import train_toy
 
-from cobaya_pps.components import true_sky
+from cobaya_pps.bridge import true_sky
 from cobaya_pps.parallel import run_here
-from cobaya_pps.response import runs
+from cobaya_pps.response.emulator import runs
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)

@@ -155,7 +155,7 @@ def test_a_template_takes_no_penalty():
 
 
 def test_a_spectrum_too_fine_to_emulate(monkeypatch):
-    monkeypatch.setattr("cobaya_pps.response.emulator.MAX_BYTES", 2**22)
+    monkeypatch.setattr("cobaya_pps.response.emulator.training.MAX_BYTES", 2**22)
     spectrum, params = {"cobaya_pps.BinnedPPS": {"n_bins": 200}}, {"tau": {"prior": [0.05, 0.1]}}
     with pytest.raises(LoggedError, match="too fine to emulate"):
         cobaya.get_model(small_input(spectrum, fast_cl(emulate=True), params=params))

@@ -9,12 +9,12 @@ from helpers import toy_spectra, write_bands
 from scipy import stats
 from scipy.optimize import minimize
 
-from cobaya_pps.components.provided import as_cls
+from cobaya_pps.bridge.boltzmann.provided import as_cls
 from cobaya_pps.likelihoods.band_files import read_bands
 from cobaya_pps.likelihoods.base import Joint
+from cobaya_pps.likelihoods.black_box import BlackBox
 from cobaya_pps.likelihoods.experiment import Experiment
-from cobaya_pps.likelihoods.opaque import Opaque
-from cobaya_pps.likelihoods.profiled import Profiled
+from cobaya_pps.likelihoods.marginalised import Marginalised
 
 DL = toy_spectra(400)
 
@@ -176,7 +176,7 @@ def test_an_opaque_likelihood_is_recovered_in_the_directions_given(bands):
 
     dl, ell = extended(DL, 1.0, 1.0), np.arange(401)
     changes = np.array([extended(DL * np.cos(n * ell / 120)) for n in range(12)]) * 0.3
-    opaque = Opaque("it", function, dict.fromkeys(range(3), 400), [0, 1], [1e-3, 1e-3])
+    opaque = BlackBox("it", function, dict.fromkeys(range(3), 400), [0, 1], [1e-3, 1e-3])
     gaussian = opaque.gaussian(dl, changes)
     for weights in np.random.default_rng(0).normal(0, 0.01, (5, 14)):
         moved = dl + np.tensordot(weights[:12], changes, 1) + extended(0 * DL, *weights[12:] / 10)
@@ -196,7 +196,7 @@ def test_profiling_is_a_fit_of_the_further_parameters(bands, gaussian):
     )
     slopes = np.array([extended(DL * ell / 400), extended(0 * DL, 0, 1)])
     root, target = np.array([[20.0, 5], [0, 300]]), np.array([0.5, -1])
-    profiled = Profiled(data, dl, slopes, root, target)
+    profiled = Marginalised(data, dl, slopes, root, target)
 
     def total(a):
         return data.chi2(1.01 * dl + np.tensordot(a / 100, slopes, 1)) + np.sum(

@@ -5,8 +5,8 @@ import pytest
 from cobaya import get_model
 from helpers import SKY, fast_cl, small_input
 
-from cobaya_pps.components.best_fit import problem_of
-from cobaya_pps.components.trajectories import Landscape
+from cobaya_pps.bridge.best_fit import posterior_of
+from cobaya_pps.bridge.trajectories import Landscape
 
 BINS = {"cobaya_pps.BinnedPPS": {"n_bins": 120, "k_min": 1e-3, "k_max": 0.02}}
 LIKELIHOOD = {
@@ -40,13 +40,13 @@ def test_rough_spectra_agree_with_camb_at_new_cosmologies(models, points):
 
 
 def test_its_jacobian_and_its_adjoint_are_those_of_its_spectra(models, points):
-    problem, x, rng = problem_of(models[0]), points[2], np.random.default_rng(1)
-    (dl, jacobian), (y, cosmology) = problem.linearised(x), problem.parameters.split(x)
+    posterior, x, rng = posterior_of(models[0]), points[2], np.random.default_rng(1)
+    (dl, jacobian), (y, cosmology) = posterior.linearised(x), posterior.parameters.split(x)
     for axis, step in ((0, 0.02), (1, 1e-3), (80, 0.01)):
-        high, low = (problem.spectra(x + s * np.eye(len(x))[axis]) for s in (step, -step))
+        high, low = (posterior.spectra(x + s * np.eye(len(x))[axis]) for s in (step, -step))
         expected = (high - low) / (2 * step)
         assert np.linalg.norm(jacobian[axis] - expected) < 0.03 * np.linalg.norm(expected)
-    nodes, weights = problem.spectrum.nodes(y), rng.random(dl.shape)
-    by_nodes, by_cosmology = problem.response.at(cosmology).with_adjoint(nodes)[1](weights)
-    found = np.append(by_cosmology, problem.spectrum.pull(y, by_nodes, nodes))
+    nodes, weights = posterior.spectrum.nodes(y), rng.random(dl.shape)
+    by_nodes, by_cosmology = posterior.response.at(cosmology).with_adjoint(nodes)[1](weights)
+    found = np.append(by_cosmology, posterior.spectrum.pull(y, by_nodes, nodes))
     np.testing.assert_allclose(found, np.tensordot(jacobian, weights, 2), 2e-3, 1e-3)

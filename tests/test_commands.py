@@ -15,8 +15,8 @@ from helpers import INPUTS, command, small_input
 
 import cobaya_pps
 from cobaya_pps import load_chain
-from cobaya_pps.components import inputs
 from cobaya_pps.likelihoods.wmap import load_wmap1
+from cobaya_pps.models import inputs
 
 COMPONENTS = [
     "SplinePPS",

@@ -6,13 +6,13 @@ import pytest
 from helpers import INPUTS, deconvolution_input
 
 from cobaya_pps import cross_validate, deconvolve, fit, load_chain, reweight
-from cobaya_pps.components import inputs
-from cobaya_pps.components.deconvolution import Analysis
-from cobaya_pps.components.deconvolution_options import Options
-from cobaya_pps.components.pinned import over_power_law
-from cobaya_pps.report.deconvolution_text import as_text
-from cobaya_pps.report.estimates import plot_estimate
+from cobaya_pps.models import inputs
+from cobaya_pps.models.fiducial import over_power_law
+from cobaya_pps.plots.deconvolution_text import as_text
+from cobaya_pps.plots.estimates import plot_estimate
 from cobaya_pps.spectrum import coverage
+from cobaya_pps.workflows.deconvolution import Analysis
+from cobaya_pps.workflows.deconvolution_options import Options
 
 SKIES = 100
 DIP = {"bump": {"amplitude": -0.3, "k": 0.002, "width": 0.3}}

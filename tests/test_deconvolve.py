@@ -13,12 +13,12 @@ from scipy import sparse, stats
 
 import cobaya_pps
 from cobaya_pps import deconvolve, load_deconvolution, simulate, write_deconvolution
+from cobaya_pps.analysis import storage
 from cobaya_pps.arrays import dense
-from cobaya_pps.cli import main
-from cobaya_pps.components import inputs
-from cobaya_pps.inference import storage
+from cobaya_pps.commands import main
 from cobaya_pps.likelihoods.wmap import load_wmap1
-from cobaya_pps.report import estimates
+from cobaya_pps.models import inputs
+from cobaya_pps.plots import estimates
 
 ODD_NAME = r"_50% $\oops{$"
 EVERYTHING = {

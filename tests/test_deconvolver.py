@@ -10,17 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from cobaya_pps.analysis.deconvolver import Deconvolver
+from cobaya_pps.analysis.strength import DISCREPANCY, match_chi2
 from cobaya_pps.arrays import TT
 from cobaya_pps.boltzmann.sampling import K_BOOST
 from cobaya_pps.inference import batch
-from cobaya_pps.inference.curvature import BandedRoot, Curvature
-from cobaya_pps.inference.deconvolver import Deconvolver
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.strength import DISCREPANCY, match_chi2
 from cobaya_pps.likelihoods.base import PerMultipole
 from cobaya_pps.likelihoods.experiment import PRESETS
 from cobaya_pps.likelihoods.wmap import load_wmap1
+from cobaya_pps.posteriors.curvature import BandedRoot, Curvature
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.bins import Bins
@@ -105,7 +105,7 @@ def test_a_gaussian_likelihood_gives_the_papers_closed_forms(n_bins):
     assert_close(modes.covariance_II(strength), m @ noise @ m.T, 1e-8)  # Equation 29
     assert_close(modes.resolution(strength), m @ w, 1e-8)
     assert modes.dof(strength) == pytest.approx(np.trace(w @ m), rel=1e-8)
-    alone = minimise(replace(one.reference.problem, strength=strength), 1e-16)
+    alone = minimise(replace(one.reference.posterior, strength=strength), 1e-16)
     assert_close(alone.x, m @ data, 1e-7)  # It judges steps by the objective, good to 1e-14.
 
 
@@ -182,11 +182,11 @@ def case(request, coupled):
 
 def test_the_gradient_equals_differences(case):
     one, strength = case
-    problem, rng = replace(one.reference.problem, strength=strength), np.random.default_rng(2)
+    posterior, rng = replace(one.reference.posterior, strength=strength), np.random.default_rng(2)
     y, direction = one.doubling * 0.02 * rng.standard_normal((2, len(one.k)))
     y += one.reference.y
-    low, high = (problem.objective(y + step * direction) for step in (-1e-3, 1e-3))
-    assert problem.derivatives(y)[0] @ direction == pytest.approx((high - low) / 2e-3, rel=1e-6)
+    low, high = (posterior.objective(y + step * direction) for step in (-1e-3, 1e-3))
+    assert posterior.derivatives(y)[0] @ direction == pytest.approx((high - low) / 2e-3, rel=1e-6)
 
 
 def test_every_mock_of_a_batch_converges_to_its_own_fit(case):
@@ -196,12 +196,12 @@ def test_every_mock_of_a_batch_converges_to_its_own_fit(case):
     assert fits.converged.all()
     furthest = np.argsort(np.abs((fits.y - one.reference.y) / sigma[0]).max(axis=1))[-3:]
     for i in [0, 1, *furthest.tolist()]:
-        problem = replace(one.reference.problem, likelihood=skies.select(i), strength=strength)
-        alone = minimise(problem, 1e-8)
+        posterior = replace(one.reference.posterior, likelihood=skies.select(i), strength=strength)
+        alone = minimise(posterior, 1e-8)
         assert alone.converged
         assert np.abs((fits.y[i] - alone.x) / sigma[1]).max() < 0.01
         assert fits.chi2[i] == pytest.approx(
-            skies.select(i).chi2(problem.spectra(alone.x)), abs=0.02
+            skies.select(i).chi2(posterior.spectra(alone.x)), abs=0.02
         )
 
 
@@ -216,8 +216,8 @@ def test_each_mock_can_have_its_own_strength():
     assert np.ptp(choice.fits.y[smoothest], axis=1).max() < 0.01 * 21
     for i in np.flatnonzero(~smoothest)[:5].tolist():
         own = {"likelihood": skies.select(i), "strength": choice.strengths[i]}
-        problem = replace(one.reference.problem, **own)
-        chi2 = skies.select(i).chi2(problem.spectra(minimise(problem).x))
+        posterior = replace(one.reference.posterior, **own)
+        chi2 = skies.select(i).chi2(posterior.spectra(minimise(posterior).x))
         assert chi2 == pytest.approx(n_data, abs=0.1)
 
 

@@ -8,10 +8,10 @@ from helpers import COSMOLOGY, QUICK_CAMB, SKY, fast_cl, recent_camb, small_inpu
 from toy import Toy, relative_error
 
 from cobaya_pps.boltzmann.library import CosmologyError
-from cobaya_pps.components.best_fit import fit_model
+from cobaya_pps.bridge.best_fit import fit_model
 from cobaya_pps.inference.accuracy import chi2_error
 from cobaya_pps.likelihoods.experiment import Experiment
-from cobaya_pps.response.domain import Coordinates, Domain
+from cobaya_pps.response.emulator.domain import Coordinates, Domain
 from cobaya_pps.response.exact import ExactResponse
 
 PARAMS = {

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 from cobaya_pps import fit
-from cobaya_pps.components import inputs
-from cobaya_pps.components.best_fit import fit_model, problem_of
-from cobaya_pps.inference.curvature import DenseRoot
+from cobaya_pps.bridge.best_fit import fit_model, posterior_of
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.problem import Parameters, Problem
 from cobaya_pps.inference.quadratic import constrained_step
 from cobaya_pps.likelihoods.base import Joint
 from cobaya_pps.likelihoods.experiment import PRESETS
 from cobaya_pps.likelihoods.wishart import ExactTemperature
 from cobaya_pps.likelihoods.wmap_te import WmapTE
+from cobaya_pps.models import inputs
+from cobaya_pps.posteriors.curvature import DenseRoot
+from cobaya_pps.posteriors.posterior import Parameters, Posterior
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
@@ -44,7 +44,7 @@ def test_the_fitted_amplitude_of_simulated_skies_is_unbiased():
     parameters = Parameters(["A"], *np.array([[23.0], [1], [100], [7]]), n_spectrum=1)
 
     def pull(likelihood):
-        best = minimise(Problem(parameters, spectrum, response, likelihood), tolerance=1e-4)
+        best = minimise(Posterior(parameters, spectrum, response, likelihood), tolerance=1e-4)
         assert best.converged
         return (best.x[0] - 23) * np.sqrt(best.curvature.matrix[0, 0])
 
@@ -107,11 +107,11 @@ def test_it_finds_the_peak_with_bounds_lambdas_priors_and_another_likelihood():
     assert result.chi2 == pytest.approx(-2 * (likes["cobaya_pps.Simulated"] + likes["other"]))
     assert result.penalty == pytest.approx(3 * result.params["pps_roughness"])
 
-    problem, steps = problem_of(model), 1e-3 * np.diag(sd)
+    posterior, steps = posterior_of(model), 1e-3 * np.diag(sd)
     point = x + sd / 2
-    differences = [problem.objective(point + h) - problem.objective(point - h) for h in steps]
+    differences = [posterior.objective(point + h) - posterior.objective(point - h) for h in steps]
     np.testing.assert_allclose(
-        problem.derivatives(point)[0] * sd, np.array(differences) / 2e-3, 0.02, 0.02
+        posterior.derivatives(point)[0] * sd, np.array(differences) / 2e-3, 0.02, 0.02
     )
 
 
@@ -133,13 +133,13 @@ def test_it_stops_where_a_spline_touches_zero_between_knots():
 
 def test_it_converges_on_unsmoothed_splines_that_run_into_zero():
     spline = {"cobaya_pps.SplinePPS": {"n_knots": 17, "quantity": "P"}}
-    problem = problem_of(get_model(small_input(spline)))
-    truth, rng = problem.spectra(problem.parameters.start), np.random.default_rng(3)
+    posterior = posterior_of(get_model(small_input(spline)))
+    truth, rng = posterior.spectra(posterior.parameters.start), np.random.default_rng(3)
     experiment, touching = replace(PRESETS["wmap"], lmax=400), 0
     for _ in range(20):
-        best = minimise(replace(problem, likelihood=experiment.observe(truth, False, rng)))
+        best = minimise(replace(posterior, likelihood=experiment.observe(truth, False, rng)))
         assert best.converged
-        touching += problem.spectrum.power(best.x, np.geomspace(1e-4, 0.2, 2000)).min() < 0.09e-10
+        touching += posterior.spectrum.power(best.x, np.geomspace(1e-4, 0.2, 2000)).min() < 0.09e-10
     assert touching > 5
 
 
@@ -178,9 +178,9 @@ def test_it_recovers_the_cosmology_of_a_noiseless_sky_from_wide_priors(theory, t
 
 
 def test_a_fit_that_runs_out_of_steps_says_so():
-    problem = problem_of(get_model(small_input()))
-    assert not minimise(problem, max_iterations=0).converged
-    assert minimise(problem).converged
+    posterior = posterior_of(get_model(small_input()))
+    assert not minimise(posterior, max_iterations=0).converged
+    assert minimise(posterior).converged
 
 
 @pytest.mark.usefixtures("real_wmap")

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cobaya_pps import compare, cross_validate, deconvolve, fit, make_report, reweight, verify
-from cobaya_pps.cli import main
-from cobaya_pps.components import true_sky
-from cobaya_pps.inference.goodness import DataSet, assess
-from cobaya_pps.report import style
+from cobaya_pps.analysis.goodness import DataSet, assess
+from cobaya_pps.bridge import true_sky
+from cobaya_pps.commands import main
+from cobaya_pps.plots import style
 
 QUIET = {"preset": "planck", "lmax": 700}
 WRONG_SKIES = {

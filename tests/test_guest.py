@@ -115,7 +115,7 @@ def test_a_function_may_change_its_argument(tmp_path):
     ids=range(7),
 )
 def test_the_command_names_the_cause_of_bad_input(text, cause, tmp_path, monkeypatch, capfd):
-    from cobaya_pps.cli import main
+    from cobaya_pps.commands import main
 
     monkeypatch.chdir(tmp_path)
     if isinstance(text, str):

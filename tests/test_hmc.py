@@ -17,10 +17,10 @@ from helpers import SKY, fast_cl, small_input, spectra_at, spectra_model, stock_
 from scipy import stats
 
 from cobaya_pps import load_chain, make_report, reweight, verify
-from cobaya_pps.components.progress import Progress
-from cobaya_pps.components.trajectories import Landscape
+from cobaya_pps.bridge.trajectories import Landscape
 from cobaya_pps.inference.chains import effective_samples, moments
-from cobaya_pps.inference.nuts import Tally
+from cobaya_pps.inference.hmc.progress import Progress
+from cobaya_pps.inference.hmc.sampler import Tally
 
 SMOOTHNESS = "cobaya_pps.Smoothness"
 BINS = {"k_min": 1e-3, "k_max": 0.02, "quantity": "P"}

@@ -1,6 +1,7 @@
 """Each layer imports only those below it, and only the libraries that it may."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 from pathlib import Path
@@ -10,25 +11,36 @@ import pytest
 import cobaya_pps
 
 PACKAGE = Path(cobaya_pps.__path__[0])
-NUMERICS = ["io", "spectrum", "likelihoods", "boltzmann", "response", "inference"]
-LAYERS = ["", *NUMERICS, "bridge", "components", "report", "cli"]
-FIRST_IN = {"cobaya": "bridge", "getdist": "report", "matplotlib": "report"}
+NUMERICS = ["io", "spectrum", "likelihoods", "boltzmann", "response", "posteriors", "inference"]
+NUMERICS += ["analysis"]
+WITH_COBAYA = ["bridge", "components", "models", "chains", "workflows"]
+LAYERS = ["", *NUMERICS, *WITH_COBAYA, "plots", "commands"]
+FIRST_IN = {"cobaya": "bridge", "getdist": "plots", "matplotlib": "plots"}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
 
 
 def imports(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert not node.level, path
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in MODULES else node.module
 
 
 def layer_of(name):
-    if name[0] != "cobaya_pps":
-        return FIRST_IN.get(name[0], "")
-    module = cobaya_pps._MODULES.get(name[1], name[1]).split(".")[0]
-    return module if module in LAYERS else ""
+    package, _, rest = name.partition(".")
+    if package != "cobaya_pps":
+        return FIRST_IN.get(package, "")
+    return folder if (folder := rest.split(".")[0]) in LAYERS else ""
+
+
+def modules_in(*layers):
+    return [name for name in MODULES if layer_of(name) in layers]
 
 
 def test_every_folder_is_a_layer():
@@ -37,22 +49,27 @@ def test_every_folder_is_a_layer():
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_imports_point_down(layer):
-    for path in (PACKAGE / layer).glob("*.py"):
-        above = LAYERS[LAYERS.index(layer) + 1 :]
-        assert [name for name in imports(path) if layer_of(name) in above] == [], path
+    above = LAYERS[LAYERS.index(layer) + 1 :]
+    for module in modules_in(layer):
+        assert [name for name in imports(MODULES[module]) if layer_of(name) in above] == [], module
+
+
+def test_there_is_no_import_cycle():
+    """Imports within a function, or only for annotations, count too."""
+    graph = {name: set(imports(path)) & set(MODULES) for name, path in MODULES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize(
-    ("layers", "absent"),
+    ("modules", "absent"),
     [
-        (NUMERICS, {"cobaya", "matplotlib", "getdist"}),
-        (LAYERS[1:], {"camb", "getdist.plots"}),
-        (["cli"], {"cobaya", "matplotlib", "camb", "numpy"}),
+        (modules_in(*NUMERICS), {"cobaya", "matplotlib", "getdist"}),
+        (list(MODULES), {"camb", "getdist.plots"}),
+        (["cobaya_pps.commands.init"], {"cobaya", "matplotlib", "camb", "numpy"}),
+        (["cobaya_pps.commands.overlay"], {"cobaya"}),
     ],
 )
-def test_what_a_layer_does_not_load(layers, absent):
-    paths = [path for layer in layers for path in (PACKAGE / layer).glob("[!_]*.py")]
-    code = "".join(f"import cobaya_pps.{path.parent.name}.{path.stem};" for path in paths)
-    line = [sys.executable, "-c", f"{code}import sys; print(*sys.modules)"]
+def test_what_a_layer_does_not_load(modules, absent):
+    line = [sys.executable, "-c", f"import sys, {', '.join(modules)}; print(*sys.modules)"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert not absent & set(done.stdout.split())

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from scipy.special import eval_jacobi, gammaln
 
 from cobaya_pps.boltzmann.sampling import K_BOOST, multipoles
-from cobaya_pps.components.best_fit import problem_of
-from cobaya_pps.response.continuation import LAST, PotentialTail, template
+from cobaya_pps.bridge.best_fit import posterior_of
 from cobaya_pps.response.kernel import MultipoleGrid
-from cobaya_pps.response.lensing import Lensing
-from cobaya_pps.response.wigner import wigner_d
+from cobaya_pps.response.lensing.continuation import LAST, PotentialTail, template
+from cobaya_pps.response.lensing.correlations import Lensing
+from cobaya_pps.response.lensing.wigner import wigner_d
 
 LMAX = 900
 QUICK = {"mnu": 0, "lens_potential_accuracy": 1, "halofit_version": "takahashi"}
@@ -183,35 +183,40 @@ def test_it_stays_right_far_from_the_reference(pair, change):
 
 
 def test_the_jacobian_is_that_of_the_spectra(pair):
-    problem = problem_of(pair[0])
-    x = np.array([FLAT[name] for name in problem.parameters.names])
-    steps = np.diag([4e-3 if name == "tau" else 1e-4 for name in problem.parameters.names])
+    posterior = posterior_of(pair[0])
+    x = np.array([FLAT[name] for name in posterior.parameters.names])
+    steps = np.diag([4e-3 if name == "tau" else 1e-4 for name in posterior.parameters.names])
     for moved in (*(x + steps), *(x - steps)):  # The non-linear correction may learn from these.
-        problem.spectra(moved)
-    dl, jacobian = problem.linearised(x)
+        posterior.spectra(moved)
+    dl, jacobian = posterior.linearised(x)
     for slope, step in zip(jacobian, steps, strict=True):
-        expected = (problem.spectra(x + step) - problem.spectra(x - step)) / (2 * step.sum())
+        expected = (posterior.spectra(x + step) - posterior.spectra(x - step)) / (2 * step.sum())
         errors = np.abs(slope - expected).max(axis=1)
         assert np.all(errors <= 2e-3 * np.abs(expected).max(axis=1) + 1e-5 * np.abs(dl).max(axis=1))
-    y, cosmology = problem.parameters.split(x)
-    kernel, nodes = problem.response.at(cosmology), problem.spectrum.nodes(y)
+    y, cosmology = posterior.parameters.split(x)
+    kernel, nodes = posterior.response.at(cosmology), posterior.spectrum.nodes(y)
     weights = np.random.default_rng(0).random(dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
     pushed = np.sum(kernel.push(nodes, nodes[None]) * weights)
     assert kernel.pull(nodes, weights) @ nodes == pytest.approx(pushed)
 
 
 def test_the_adjoint_is_the_transposed_jacobian(pair):
-    problem = problem_of(pair[0])
-    x = np.array([FLAT[name] for name in problem.parameters.names])
-    (y, cosmology), (dl, jacobian) = problem.parameters.split(x), problem.linearised(x)
+    posterior = posterior_of(pair[0])
+    x = np.array([FLAT[name] for name in posterior.parameters.names])
+    (y, cosmology), (dl, jacobian) = posterior.parameters.split(x), posterior.linearised(x)
     weights = np.random.default_rng(0).random(dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
-    expected = dict(zip(problem.parameters.names, np.tensordot(jacobian, weights, 2), strict=True))
-    nodes = problem.spectrum.nodes(y)
-    for response, error in ((problem.response, 1e-6), (problem.response.quick(cosmology), 2e-3)):
+    expected = dict(
+        zip(posterior.parameters.names, np.tensordot(jacobian, weights, 2), strict=True)
+    )
+    nodes = posterior.spectrum.nodes(y)
+    for response, error in (
+        (posterior.response, 1e-6),
+        (posterior.response.quick(cosmology), 2e-3),
+    ):
         found, back = response.at(cosmology).with_adjoint(nodes)
         assert cosmic_variance(found[:, 2:], dl[:, 2:]) < error
         by_nodes, by_r = back(weights)
-        by_y = problem.spectrum.pull(y, by_nodes, nodes)[:5]
+        by_y = posterior.spectrum.pull(y, by_nodes, nodes)[:5]
         np.testing.assert_allclose(by_y, [expected[f"pps_{i + 1}"] for i in range(5)], error)
         assert by_r == pytest.approx([expected["r"]], rel=1e-4)
 

@@ -71,7 +71,7 @@ def test_two_chains_share_one_training_and_resume_only_together(tmp_path):
 def test_mocks_spread_over_ranks_give_the_result_of_one_process(tmp_path):
     info = deconvolution_input(mocks=250)
     spied = "cobaya_pps.inference.batch:BatchFit", "__call__"
-    line = "cobaya_pps.cli:main", "deconvolve", "in.yaml", "-o", "two", "--json"
+    line = "cobaya_pps.commands:main", "deconvolve", "in.yaml", "-o", "two", "--json"
     done, calls = mpirun(tmp_path, info, spied, *line)
     assert done.returncode == 0, done.stderr
     assert min(calls) > 0
@@ -80,6 +80,6 @@ def test_mocks_spread_over_ranks_give_the_result_of_one_process(tmp_path):
 
 def test_an_error_ends_every_rank_and_is_told_once(tmp_path):
     info = small_input(likelihood={"cobaya_pps.Simulated": SKY | {"seed": "one"}})
-    done, _ = mpirun(tmp_path, info, ("os", "abort"), "cobaya_pps.cli:main", "fit", "in.yaml")
+    done, _ = mpirun(tmp_path, info, ("os", "abort"), "cobaya_pps.commands:main", "fit", "in.yaml")
     assert done.returncode == 1
     assert done.stderr.count("cobaya-pps fit: ") == 1

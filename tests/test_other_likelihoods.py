@@ -20,15 +20,15 @@ from helpers import (
 from scipy import stats
 
 from cobaya_pps import compare, cross_validate, deconvolve, fit
-from cobaya_pps.components.best_fit import fit_model
-from cobaya_pps.components.deconvolution import Analysis
-from cobaya_pps.components.deconvolution_options import Options
-from cobaya_pps.inference.mocks import Mocks
-from cobaya_pps.inference.scan import Scan
-from cobaya_pps.inference.significance import p_value
-from cobaya_pps.inference.validation import Validator
-from cobaya_pps.inference.windows import ScanOptions
-from cobaya_pps.likelihoods.opaque import Opaque
+from cobaya_pps.analysis.mocks import Mocks
+from cobaya_pps.analysis.scan import WindowScan
+from cobaya_pps.analysis.significance import p_value
+from cobaya_pps.analysis.validation import Validator
+from cobaya_pps.analysis.windows import ScanOptions
+from cobaya_pps.bridge.best_fit import fit_model
+from cobaya_pps.likelihoods.black_box import BlackBox
+from cobaya_pps.workflows.deconvolution import Analysis
+from cobaya_pps.workflows.deconvolution_options import Options
 
 SETTINGS = {"mnu": 0, "lens_potential_accuracy": 0, "max_eta_k": 1500}
 NODES = {"n_knots": 8, "k_min": 1e-3, "k_max": 0.03, "extrapolate": "power_law"}
@@ -144,11 +144,11 @@ def test_skies_at_other_cosmologies_have_uniform_p_values_only_if_it_is_fitted(i
     found = []
     for free in (True, False):
         analysis = Analysis(Options(info, {"fit_cosmology": free}), {})
-        null, data, x = analysis.nulls[0], analysis.likelihood, analysis.pinned.x.copy()
+        null, data, x = analysis.nulls[0], analysis.likelihood, analysis.fiducial.x.copy()
         windows = analysis.setting.windows(analysis.reach, ScanOptions())
-        scan, rng = Scan(windows, null, Mocks(100, (0,))), np.random.default_rng(1)
-        x[analysis.pinned.problem.parameters.names.index("omch2")] *= 1.1
-        drawn = analysis.setting.measured.mocks(analysis.pinned.problem.spectra(x), rng, 200)
+        scan, rng = WindowScan(windows, null, Mocks(100, (0,))), np.random.default_rng(1)
+        x[analysis.fiducial.posterior.parameters.names.index("omch2")] *= 1.1
+        drawn = analysis.setting.measured.mocks(analysis.fiducial.posterior.spectra(x), rng, 200)
         others = data.with_data(drawn.data)
         own, moved = (
             np.abs(scan(skies, n)[0]).max(axis=1)
@@ -162,7 +162,7 @@ def test_skies_at_other_cosmologies_have_uniform_p_values_only_if_it_is_fitted(i
 def test_cv_holds_out_bands_or_says_why_it_cannot(inputs):
     analysis = Analysis(Options(inputs[0], {}), {})
     batch, data = analysis.deconvolver.reference, analysis.likelihood
-    validator = Validator(batch.problem, batch.each, "leave_one_out", np.ones(8))
+    validator = Validator(batch.posterior, batch.each, "leave_one_out", np.ones(8))
     quick = validator(0.1).value
     explicit = validator.hold_out([(ell,) for ell in data.ell], 0.1, np.zeros(data.lmax + 1))
     assert quick == pytest.approx(explicit, abs=0.1)
@@ -240,7 +240,7 @@ def test_stock_camb_takes_a_rising_continuation_and_counts_what_it_rejects(versi
 def test_an_opaque_likelihood_counts_no_more_misfit_than_it_has(function, misfit):
     dl, change = toy_spectra(40), np.zeros((1, 3, 41))
     change[0, 0, 10] = dl[0, 10]
-    opaque = Opaque("one", lambda other, _: function(other[0, 10] / dl[0, 10] - 1), {0: 40})
+    opaque = BlackBox("one", lambda other, _: function(other[0, 10] / dl[0, 10] - 1), {0: 40})
     bands = opaque.gaussian(dl, change)
     assert 0.6 * misfit < bands.chi2(dl) < 1.0001 * misfit  # The second's quadratic promises 89.
     skies = bands.mocks(dl, np.random.default_rng(0), 400)

@@ -25,7 +25,8 @@ from helpers import (
 
 from cobaya_pps import fit
 from cobaya_pps.boltzmann import library
-from cobaya_pps.response import check, lensing, transfers
+from cobaya_pps.response import check, transfers
+from cobaya_pps.response.lensing import correlations as lensing
 
 POWER_LAW = {"cobaya_pps.TemplatePPS": {"n_s": 0.965}}
 DENSE = {"lSampleBoost": 2, "Accuracy.IntkAccuracyBoost": 2}

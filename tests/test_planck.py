@@ -11,10 +11,10 @@ from cobaya.yaml import yaml_load
 from helpers import INPUTS
 
 from cobaya_pps import make_report
-from cobaya_pps.components import inputs
-from cobaya_pps.components.adapters import as_bands, as_opaque
-from cobaya_pps.components.foreign import foreign_likelihoods
-from cobaya_pps.components.trajectories import Landscape
+from cobaya_pps.bridge.adapters import as_bands, as_black_box
+from cobaya_pps.bridge.external import external_likelihoods
+from cobaya_pps.bridge.trajectories import Landscape
+from cobaya_pps.models import inputs
 
 BEST = {"theta_MC_100": 1.04092, "ombh2": 0.02237, "omch2": 0.12, "tau": 0.0544}
 
@@ -42,12 +42,12 @@ def test_the_manuals_lines_keep_each_chi2_and_run_a_chain(real_planck, tmp_path)
         assert 2 * ours["loglikes"][name] == pytest.approx(2 * expected, abs=0.1), name
     assert ours["derived"]["sigma8"] == pytest.approx(stock["derived"]["sigma8"], rel=1e-4)
     exact = [
-        other.name for other in foreign_likelihoods(model) if other.product and as_bands(other)
+        other.name for other in external_likelihoods(model) if other.product and as_bands(other)
     ]
     assert exact == ["planck_2018_highl_plik.TTTEEE_lite_native", "planck_2018_lensing.native"]
-    (low,) = [other for other in foreign_likelihoods(model) if "lowl" in other.name]
+    (low,) = [other for other in external_likelihoods(model) if "lowl" in other.name]
     dl = model.theory["cobaya_pps.FastCl"].current_dl(True)
-    smooth, rng = as_opaque(low, [0], [1e-3]), np.random.default_rng(0)
+    smooth, rng = as_black_box(low, [0], [1e-3]), np.random.default_rng(0)
     for gain in (0.7, 1, 1.5):
         sky = np.vstack([gain * dl, np.full(dl.shape[1], 1.01)])
         value, gradient = smooth.with_slope(sky)

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from matplotlib.mathtext import MathTextParser
 
 from cobaya_pps import load_chain, make_report
+from cobaya_pps.chains.reconstruction import LEVELS, reconstruct
 from cobaya_pps.likelihoods.base import Measurement
-from cobaya_pps.report.mixing import cusum
-from cobaya_pps.report.power import plot_power
-from cobaya_pps.report.reconstruction import LEVELS, reconstruct
-from cobaya_pps.report.spectra import bin_spectrum
-from cobaya_pps.report.text import for_latex, math_label
+from cobaya_pps.plots.mixing import cusum
+from cobaya_pps.plots.power import plot_power
+from cobaya_pps.plots.spectra import bin_spectrum
+from cobaya_pps.plots.text import for_latex, math_label
 
 ODD_NAME = "_a$b$ 5%"
 

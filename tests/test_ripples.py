@@ -6,7 +6,7 @@ from cobaya import get_model
 from cobaya.log import LoggedError
 from helpers import both_theories, evaluated, recent_camb, small_input
 
-from cobaya_pps.components.verification import reference_input
+from cobaya_pps.commands.verify import reference_input
 
 LENSED = {"Cl": {"tt": 2000, "pp": 2000}}
 OSCILLATIONS = {

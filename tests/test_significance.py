@@ -11,19 +11,19 @@ from scipy import stats
 from scipy.integrate import quad
 
 from cobaya_pps import deconvolve
-from cobaya_pps.components.deconvolution import Analysis
-from cobaya_pps.components.deconvolution_options import Options
+from cobaya_pps.analysis.mocks import Mocks
+from cobaya_pps.analysis.null import Null
+from cobaya_pps.analysis.scan import WindowScan
+from cobaya_pps.analysis.significance import Tests as NullTests
+from cobaya_pps.analysis.significance import p_value
+from cobaya_pps.analysis.windows import ScanOptions, Windows
 from cobaya_pps.inference.batch import BatchFit
-from cobaya_pps.inference.mocks import Mocks
-from cobaya_pps.inference.null import Null
-from cobaya_pps.inference.scan import Scan
-from cobaya_pps.inference.significance import Tests as NullTests
-from cobaya_pps.inference.significance import p_value
-from cobaya_pps.inference.windows import ScanOptions, Windows
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.likelihoods.wmap import load_wmap1
 from cobaya_pps.likelihoods.wmap_te import WmapTE
 from cobaya_pps.likelihoods.wmap_tt import WmapTT
+from cobaya_pps.workflows.deconvolution import Analysis
+from cobaya_pps.workflows.deconvolution_options import Options
 
 DL, ELL = toy_spectra(30), np.arange(2, 31)
 SMALL = Experiment(beam_fwhm=30, noise_t=900, noise_e=100, sky_fraction=0.8, lmax=30)
@@ -102,7 +102,7 @@ def analysis():
 
 def test_the_global_p_of_featureless_skies_is_uniform(analysis, monkeypatch):
     null, data = analysis.nulls[0], analysis.likelihood
-    scan = Scan(
+    scan = WindowScan(
         Windows(analysis.deconvolver, analysis.reach, ScanOptions()), null, Mocks(1000, (1,))
     )
 

@@ -12,17 +12,17 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from cobaya_pps import cross_validate, deconvolve
-from cobaya_pps.cli import main
-from cobaya_pps.components.at_cosmology import AtCosmology
-from cobaya_pps.components.node_model import NodeModel
-from cobaya_pps.components.pinned import over_power_law, pin, power_law
-from cobaya_pps.inference.curve import CrossValidation
+from cobaya_pps.analysis.curve import CrossValidation
+from cobaya_pps.analysis.strength import choose, linear_scores
+from cobaya_pps.analysis.validation import Validator
+from cobaya_pps.commands import main
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.strength import choose, linear_scores
-from cobaya_pps.inference.validation import Validator
 from cobaya_pps.likelihoods.wmap import load_wmap1
 from cobaya_pps.likelihoods.wmap_te import WmapTE
 from cobaya_pps.likelihoods.wmap_tt import WmapTT
+from cobaya_pps.models.at_cosmology import AtCosmology
+from cobaya_pps.models.fiducial import fit_fiducial, over_power_law, power_law
+from cobaya_pps.models.node_model import NodeModel
 from cobaya_pps.parallel import blas_threads
 
 DL, ELL = toy_spectra(900), np.arange(860, 880)
@@ -71,7 +71,7 @@ def test_holding_out_is_by_the_conditional_normal(seed, spectrum):
 def setting():
     sky = {"spectra": ["tt", "te", "ee"], "experiment": {"preset": "wmap", "lmax": 120}}
     info = deconvolution_input({"n_bins": 40, "k_min": 3e-4, "k_max": 0.012}, sky=sky)
-    return AtCosmology(NodeModel(info, signed=True), pin(info, {}, None), [])
+    return AtCosmology(NodeModel(info, signed=True), fit_fiducial(info, {}, None), [])
 
 
 @pytest.mark.parametrize("data", ["polarised", "coupled"])
@@ -82,18 +82,18 @@ def test_leave_one_out_equals_explicit_refits(setting, data, mock_wmap):
             load_wmap1(mock_wmap.folder, lmax=120).mocks(dl, np.random.default_rng(0), 1).select(0)
         )
     fit = setting.deconvolver.about(setting.deconvolver.reference.y, sky)
-    validator = Validator(fit.problem, fit.each, "leave_one_out", np.empty(0))
+    validator = Validator(fit.posterior, fit.each, "leave_one_out", np.empty(0))
     for dof, tolerance in ((6, 0.5), (18, 2)):
-        problem = replace(fit.problem, strength=fit.modes.strength_for(dof))
-        whole, explicit = minimise(problem).x, 0
+        posterior = replace(fit.posterior, strength=fit.modes.strength_for(dof))
+        whole, explicit = minimise(posterior).x, 0
         for ell in sky.ell:
             rest = sky.marginal([ell])
-            model = problem.spectra(
-                minimise(replace(problem, likelihood=rest), 1e-4, start=whole, near=True).x
+            model = posterior.spectra(
+                minimise(replace(posterior, likelihood=rest), 1e-4, start=whole, near=True).x
             )
             explicit += sky.chi2(model) - rest.chi2(model)
-        assert validator(problem.strength).value == pytest.approx(explicit, abs=tolerance)
-        assert explicit - sky.conditionals(problem.spectra(whole)).sum() > 5 * tolerance
+        assert validator(posterior.strength).value == pytest.approx(explicit, abs=tolerance)
+        assert explicit - sky.conditionals(posterior.spectra(whole)).sum() > 5 * tolerance
 
 
 @pytest.mark.parametrize(
@@ -103,11 +103,11 @@ def test_the_evidence_equals_direct_integration(order, quantity, strength):
     bins = {"n_bins": 3, "k_min": 0.003, "k_max": 0.03, "quantity": quantity, "bounds": [5, 60]}
     model = NodeModel(deconvolution_input(bins, {"order": order}), signed=False)
     fit, widths = (
-        AtCosmology(model, pin(model.info, {}, None), []).deconvolver.reference,
+        AtCosmology(model, fit_fiducial(model.info, {}, None), []).deconvolver.reference,
         np.diff(model.bounds)[:, 0],
     )
-    problem, step = replace(fit.problem, strength=strength), np.log(10) / 2
-    best = minimise(problem)
+    posterior, step = replace(fit.posterior, strength=strength), np.log(10) / 2
+    best = minimise(posterior)
     root, axis = np.linalg.cholesky(np.linalg.inv(best.curvature.matrix)), np.linspace(-6, 6, 17)
     y = best.x + np.stack(np.meshgrid(axis, axis, axis), axis=-1).reshape(-1, 3) @ root.T
     # The prior, written out: flat in the ends, and normal in the differences.
@@ -118,17 +118,17 @@ def test_the_evidence_equals_direct_integration(order, quantity, strength):
             y[:, 1], y[:, ::2].mean(axis=1), np.sqrt(step**3 / (8 * strength))
         )
     ln_posterior = (
-        ln_prior - order * np.log(widths[0]) - problem.likelihood.chi2(fit.spectra(y)) / 2
+        ln_prior - order * np.log(widths[0]) - posterior.likelihood.chi2(fit.spectra(y)) / 2
     )
     direct = special.logsumexp(ln_posterior) + np.log(np.linalg.det(root) * 0.75**3)
-    score = Validator(fit.problem, fit.each, "evidence", widths)(strength)
+    score = Validator(fit.posterior, fit.each, "evidence", widths)(strength)
     assert -score.value / 2 == pytest.approx(direct, abs=0.02)
 
 
 @pytest.fixture(scope="module")
 def bumpy():
     info = deconvolution_input(sky=BUMP)
-    return info, AtCosmology(NodeModel(info, signed=True), pin(info, {}, None), [])
+    return info, AtCosmology(NodeModel(info, signed=True), fit_fiducial(info, {}, None), [])
 
 
 @pytest.mark.parametrize("rule", ["evidence", "gcv"])

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from cobaya_pps import compare, cross_validate, load_chain, make_report, reweight
-from cobaya_pps.cli import main
-from cobaya_pps.components import inputs
+from cobaya_pps.analysis.reweighting import supported
+from cobaya_pps.commands import main
 from cobaya_pps.inference.chains import moments
-from cobaya_pps.inference.reweighting import supported
-from cobaya_pps.report.comparison import as_latex
+from cobaya_pps.models import inputs
+from cobaya_pps.plots.comparison import as_latex
 
 SPLINE = {"cobaya_pps.SplinePPS": {"n_knots": 4, "k_min": 1e-3, "k_max": 0.03}}
 

@@ -10,10 +10,10 @@ from scipy import stats
 from scipy.signal import lfilter
 
 from cobaya_pps.inference.chains import effective_samples, rank_diagnostics
-from cobaya_pps.inference.nuts import Nuts
-from cobaya_pps.inference.walls import Walls
-from cobaya_pps.inference.warm_up import warm_up
-from cobaya_pps.inference.whitening import Whitening
+from cobaya_pps.inference.hmc.constraints import Constraints
+from cobaya_pps.inference.hmc.coordinates import Whitening
+from cobaya_pps.inference.hmc.sampler import Nuts
+from cobaya_pps.inference.hmc.warm_up import warm_up
 
 SEEDS = st.integers(0, 2**32 - 1)
 
@@ -24,7 +24,7 @@ def random_space(rng, wiggle):
     modes[:2, :2], modes[2:5, 2:] = (np.eye(n) + 0.2 * rng.normal(size=(n, n)) for n in (2, 3))
     means, rows = 0.15 * rng.normal(size=(3, 3, 3)), np.zeros((1, count))
     rows[0, 2:5] = 1, 1, -1
-    walls = Walls(np.full(count, 0.2), np.full(count, 2.5), rows)
+    walls = Constraints(np.full(count, 0.2), np.full(count, 2.5), rows)
     own = np.array([0, 0.3, 0.99]), 0.3 * rng.normal(size=3), means + means.mT, walls
     learnt = rng.uniform(0.5, 2, 5), np.eye(3) + 0.2 * rng.normal(size=(3, 3))
     return Whitening(np.ones(count), modes, *own, 5 if wiggle else None, *learnt, 0.7)
@@ -70,7 +70,7 @@ def test_a_drift_keeps_inside_retraces_itself_and_keeps_volume(seed, wiggle):
 
 def test_a_wrong_potential_still_gives_the_true_posterior():
     """A Gaussian cut by a wall, from trajectories in one that is shifted and too wide."""
-    walls = Walls(np.array([-0.5, -9]), np.array([9.0, 9]), np.empty((0, 2)))
+    walls = Constraints(np.array([-0.5, -9]), np.array([9.0, 9]), np.empty((0, 2)))
     modes = np.zeros(2), np.zeros(2), np.zeros((2, 1, 1))
     space = Whitening(np.zeros(2), np.eye(2), *modes, walls, None, np.ones(2), np.eye(0))
     chain = Nuts(

@@ -4,8 +4,8 @@ import numpy as np
 
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.boltzmann.runs import derived_names
-from cobaya_pps.response import emulator
-from cobaya_pps.response.domain import Coordinates, Domain
+from cobaya_pps.response.emulator import training as emulator
+from cobaya_pps.response.emulator.domain import Coordinates, Domain
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.spectrum.nodes import NodeSpectrum

@@ -112,7 +112,7 @@ class Detail:
 
     @classmethod
     def needed(cls, boost: float, resolution: Resolution, lmax: int) -> "Detail | None":
-        """Beside a main run at this ``lSampleBoost``."""
+        """GaussianComparison a main run at this ``lSampleBoost``."""
         if not (last := unresolved_to(boost, resolution, lmax)):
             return None
         main = multipoles(boost, lmax)

@@ -1,1 +1,1 @@
-"""What is needed of Cobaya beyond its public interface."""
+"""A Cobaya model as a `Posterior`: its parameters, priors and likelihoods."""

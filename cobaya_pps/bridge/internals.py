@@ -20,7 +20,7 @@ from cobaya.output import OutputReadOnly
 from cobaya_pps.arrays import Array
 
 _CALLERS = {("cobaya.run", "run"), ("cobaya.post", "post")}
-_OWN_MODEL = ("cobaya_pps.components.inputs", "build_model")
+_OWN_MODEL = ("cobaya_pps.models.inputs", "build_model")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
-"""The Cobaya components, and a Cobaya input turned into a problem, a fit or a check."""
+"""The classes that users name in an input file."""
 
-from cobaya_pps.bridge.guest import logging_as_found
+from cobaya_pps.bridge.run.guest import logging_as_found
 
 # This module logs as it loads, which gives the root logger a handler. Cobaya then adds its own, and
 # every line would print twice.

@@ -12,8 +12,8 @@ from cobaya.likelihoods.planck_2018_highl_plik.TTTEEE_lite_native import TTTEEE_
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import ALL_SPECTRA, BB, MAX_MULTIPOLE, PP, Array
-from cobaya_pps.components.base import logged
-from cobaya_pps.components.cmb import CmbComponent
+from cobaya_pps.bridge.bases.cmb import CmbComponent
+from cobaya_pps.bridge.bases.component import logged
 from cobaya_pps.io import provenance
 from cobaya_pps.likelihoods import band_files
 from cobaya_pps.likelihoods.bands import Bands

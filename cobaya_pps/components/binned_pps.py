@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from cobaya_pps.components.node_theory import NodeTheory
+from cobaya_pps.bridge.bases.nodes import NodeTheory
 from cobaya_pps.spectrum.bins import Bins
 
 

@@ -11,14 +11,14 @@ from cobaya.theories.camb import CAMB
 from cobaya_pps import checks
 from cobaya_pps.arrays import PP, Array
 from cobaya_pps.boltzmann.library import CosmologyError
-from cobaya_pps.bridge.camb_loader import load_camb
+from cobaya_pps.bridge.bases.component import Component, logged
+from cobaya_pps.bridge.bases.spectrum import spectrum_theory
+from cobaya_pps.bridge.boltzmann.arguments import RENAMES
+from cobaya_pps.bridge.boltzmann.helper import CosmologyHelper
+from cobaya_pps.bridge.boltzmann.loader import load_camb
+from cobaya_pps.bridge.boltzmann.provided import as_cls
 from cobaya_pps.bridge.internals import current_run
-from cobaya_pps.components import record
-from cobaya_pps.components.base import Component, logged
-from cobaya_pps.components.camb_inputs import RENAMES
-from cobaya_pps.components.cosmology import Cosmology
-from cobaya_pps.components.provided import as_cls
-from cobaya_pps.components.spectrum_theory import spectrum_theory
+from cobaya_pps.bridge.run import record
 
 _MATTER = ("Pk_grid", "Pk_interpolator", "sigma_R", "sigma8_z", "fsigma8", "source_Cl", "CAMBdata")
 
@@ -75,13 +75,13 @@ class FastCl(Component):
         self.is_first_release = record.is_first_release(self._stored)
         if not self.is_first_release:
             self._record["camb"] = version
-        self.cosmology = Cosmology(self)
+        self.cosmology = CosmologyHelper(self)
 
     def get_auto_covmat(self, params_info: Any, likes_info: Any) -> Any:
         """The installed proposal matrix that suits best, for a sampler's ``covmat: auto``."""
         return CAMB.get_auto_covmat(self, params_info, likes_info)
 
-    def get_helper_theories(self) -> dict[str, Cosmology]:
+    def get_helper_theories(self) -> dict[str, CosmologyHelper]:
         """The slow half, which Cobaya runs only when the cosmology changes."""
         return {self.cosmology.get_name(): self.cosmology}
 

@@ -15,13 +15,12 @@ from cobaya.yaml import yaml_dump
 
 from cobaya_pps import __version__, checks
 from cobaya_pps.arrays import Array
-from cobaya_pps.components.base import logged
-from cobaya_pps.components.chain import is_statistic, prepare_to_resume
-from cobaya_pps.components.progress import Progress, assess
-from cobaya_pps.components.stored_rows import check_last_row
-from cobaya_pps.components.trajectories import Landscape
-from cobaya_pps.inference.nuts import Nuts, Tally
-from cobaya_pps.inference.warm_up import warm_up
+from cobaya_pps.bridge.bases.component import logged
+from cobaya_pps.bridge.run.stored_rows import check_last_row, is_statistic, prepare_to_resume
+from cobaya_pps.bridge.trajectories import Landscape
+from cobaya_pps.inference.hmc.progress import Progress, assess
+from cobaya_pps.inference.hmc.sampler import Nuts, Tally
+from cobaya_pps.inference.hmc.warm_up import warm_up
 from cobaya_pps.io import files
 from cobaya_pps.parallel import blas_threads
 

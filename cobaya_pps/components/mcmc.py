@@ -10,12 +10,11 @@ from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
-from cobaya_pps.components.base import logged
-from cobaya_pps.components.best_fit import FitResult, NotConverged, fit_model
-from cobaya_pps.components.chain import BURN_IN, prepare_to_resume
-from cobaya_pps.components.funnel import Funnel
-from cobaya_pps.components.smoothness import WIGGLE
-from cobaya_pps.components.stored_rows import check_last_row
+from cobaya_pps.bridge.bases.component import logged
+from cobaya_pps.bridge.bases.smoothness import WIGGLE
+from cobaya_pps.bridge.best_fit import FitResult, NotConverged, fit_model
+from cobaya_pps.bridge.funnel import Funnel
+from cobaya_pps.bridge.run.stored_rows import BURN_IN, check_last_row, prepare_to_resume
 from cobaya_pps.inference.chains import effective_samples
 from cobaya_pps.parallel import blas_threads
 

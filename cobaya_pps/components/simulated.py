@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps import checks
-from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.components.true_sky import true_sky
+from cobaya_pps.bridge.bases.cmb import CmbComponent
+from cobaya_pps.bridge.true_sky import true_sky
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.experiment import Experiment
 

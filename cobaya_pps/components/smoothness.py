@@ -1,26 +1,11 @@
 """The `Smoothness` component."""
 
 import copy
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from cobaya.likelihood import Likelihood
-from cobaya.log import LoggedError
-from cobaya.model import Model
+from cobaya_pps.bridge.bases.smoothness import LN_STRENGTH, SAMPLED, WIGGLE, SmoothnessComponent
 
-from cobaya_pps import checks
-from cobaya_pps.components.base import Component, logged
-from cobaya_pps.components.node_theory import NodeTheory
-from cobaya_pps.components.spectrum_theory import spectrum_theory
-from cobaya_pps.inference.strength import RULES
-from cobaya_pps.spectrum.base import TYPICAL_POWER
-from cobaya_pps.spectrum.coverage import FEATURE_WIDTH, check_strength, strength_ceiling
-from cobaya_pps.spectrum.nodes import NodeSpectrum
-from cobaya_pps.spectrum.penalty import Penalty
-
-SAMPLED = "sampled"
-ROUGHNESS, WIGGLE, LN_STRENGTH = "pps_roughness", "pps_wiggle", "pps_ln_strength"
 _HYPERPRIOR = {
     WIGGLE: {
         "prior": {"dist": "expon", "scale": 0.5},
@@ -32,15 +17,11 @@ _HYPERPRIOR = {
 }
 
 
-class Smoothness(Component, Likelihood):
+class Smoothness(SmoothnessComponent):
     r"""
     Prior that penalises the integrated square of a derivative of the primordial power spectrum:
     the roughness of \cite{Sealfon2005} or the derivative norm of \cite{TocchiniValentini2006}.
     """
-
-    order: int
-    variable: str
-    strength: Any
 
     @classmethod
     def get_bibtex(cls) -> str:
@@ -53,95 +34,3 @@ class Smoothness(Component, Likelihood):
         if (input_options or {}).get("strength") != SAMPLED:
             return defaults
         return {**defaults, "params": {**defaults["params"], **copy.deepcopy(_HYPERPRIOR)}}
-
-    def set_up(self) -> None:
-        checks.integer("order", self.order, 1, 2)
-        checks.choice("variable", self.variable, ("lnk", "k"))
-        self.sampled = self.strength == SAMPLED
-        self._penalty: Penalty | None = None
-        if self.strength in RULES:
-            raise ValueError(
-                f"`strength` must be a number, `{SAMPLED}` or left out. Only `cobaya-pps "
-                f"deconvolve` can choose it by the rule `{self.strength}`."
-            )
-        if not (self.sampled or self.strength is None):
-            checks.number("strength", self.strength, at_least=0)
-
-    def get_requirements(self) -> dict[str, None]:
-        return {"pps_values": None}
-
-    def penalty(self, model: Model) -> Penalty:
-        """The penalty on the spectrum of `model`."""
-        theory = spectrum_theory(model)
-        if not isinstance(theory, NodeTheory):
-            raise ValueError(
-                f"`{theory.get_name()}` has no nodes to smooth. Remove `{self.get_name()}`."
-            )
-        if self._penalty is None:
-            self._penalty = theory.nodes.penalty(self.order, self.variable)
-            self.ceiling = strength_ceiling(theory.nodes, self._penalty, FEATURE_WIDTH)
-            if self.sampled:
-                self._unit_strength = unit_strength(theory.nodes, self._penalty)
-            elif self.strength is None:
-                # A chain keeps its number, whatever a later release makes of the ceiling.
-                default = self.ceiling if self.ceiling < math.inf else 0.0
-                self.strength = float(self._stored.get("strength", default))
-                self._record["strength"] = repr(self.strength)
-                self.mpi_info("The strength is %.3g, which allows for features.", self.strength)
-            else:
-                check_strength(self.strength, theory.nodes, self._penalty)
-        return self._penalty
-
-    def strength_at(self, wiggle: float) -> float:
-        """The sampled strength under which P departs by the fraction `wiggle` from smoothness."""
-        return self._unit_strength / wiggle**2
-
-    def initialize_with_provider(self, provider: Any) -> None:
-        super().initialize_with_provider(provider)
-        with logged(self):
-            penalty = self.penalty(provider.model)
-        if (
-            self.sampled
-            and self.ceiling < math.inf
-            and WIGGLE in (prior := provider.model.prior).params
-        ):
-            least = math.sqrt(self._unit_strength / self.ceiling)
-            if prior.bounds()[prior.params.index(WIGGLE), 0] < 0.9 * least:
-                self.mpi_warning(
-                    "Where the data show no feature, a sampled strength gives a band that would "
-                    "miss a weak one. For a band that holds them, leave `strength` out, or put "
-                    "`%s: {prior: {dist: expon, loc: %.2g, scale: %.2g}, ref: %.2g}` "
-                    "under `params`.",
-                    *(WIGGLE, least, least / 2, 1.2 * least),
-                )
-        self._own, self._values = slice(penalty.size), provider.get_pps_values
-        self._roughness, self._rank = penalty.roughness, penalty.rank
-        # `post` keeps the chain's own column, and hands it over as an input.
-        self._is_stored = ROUGHNESS in provider.model.input_params
-
-    def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        roughness = float(self._roughness(self._values()[self._own]))
-        state["derived"] = {ROUGHNESS: roughness}
-        if not self.sampled:
-            state["logp"] = -self.strength * roughness
-        elif (wiggle := params[WIGGLE]) > 0:
-            strength = self.strength_at(wiggle)
-            state["derived"][LN_STRENGTH] = math.log(strength)
-            # The first term is the prior's normalisation, (rank / 2) ln strength.
-            state["logp"] = -self._rank * math.log(wiggle) - strength * roughness
-        else:
-            state["logp"], state["derived"][LN_STRENGTH] = -math.inf, math.inf
-        if self._is_stored:
-            stored = self.provider.get_param(ROUGHNESS)
-            if not math.isclose(stored, roughness, rel_tol=0.01, abs_tol=1e-6):
-                raise LoggedError(
-                    self.log,
-                    f"The chain has {ROUGHNESS} = {stored:g} where these options give "
-                    f"{roughness:g}. Repeat the chain's `order` and `variable`. To change them on "
-                    f"purpose, also list `{ROUGHNESS}` under `params` in both `remove` and `add`.",
-                )
-
-
-def unit_strength(spectrum: NodeSpectrum, penalty: Penalty) -> float:
-    """The strength at which the wiggle is 1."""
-    return penalty.prior_variance / spectrum.scale.step(TYPICAL_POWER, 1) ** 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cobaya_pps import checks
-from cobaya_pps.components.node_theory import NodeTheory
+from cobaya_pps.bridge.bases.nodes import NodeTheory
 from cobaya_pps.spectrum.bins import k_range
 from cobaya_pps.spectrum.spline import MAX_KNOTS, Spline
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from cobaya.model import Model
 
-from cobaya_pps.components.sampled import explore, prior_box
-from cobaya_pps.components.spectrum_theory import SpectrumTheory, flat_prior
-from cobaya_pps.components.templates import TEMPLATE_OPTIONS, read_template
+from cobaya_pps.bridge.bases.spectrum import SpectrumTheory, flat_prior
+from cobaya_pps.bridge.parameters import explore, prior_box
+from cobaya_pps.bridge.templates import TEMPLATE_OPTIONS, read_template
 from cobaya_pps.spectrum.base import TYPICAL_POWER
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.template import FREE_POWER_LAW, POWER_LAW, Template, TemplateOptions

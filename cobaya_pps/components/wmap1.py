@@ -9,8 +9,8 @@ from cobaya.log import get_logger
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import TT, Array
-from cobaya_pps.components.cmb import CmbComponent
-from cobaya_pps.components.true_sky import true_sky
+from cobaya_pps.bridge.bases.cmb import CmbComponent
+from cobaya_pps.bridge.true_sky import true_sky
 from cobaya_pps.io import provenance
 from cobaya_pps.likelihoods import wmap_download, wmap_files
 from cobaya_pps.likelihoods.base import CmbLikelihood

@@ -1,1 +1,1 @@
-"""The penalised fit, its errors, and statistics of chains."""
+"""Optimising, integrating and sampling a posterior, and statistics of chains."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from cobaya_pps.arrays import Array, spectrum_levels
 from cobaya_pps.inference.newton import Optimum, minimise
-from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.posteriors.posterior import Posterior
 from cobaya_pps.response.kernel import Kernel, LinearResponse
 from cobaya_pps.response.observed import ObservedResponse, with_kernels
 
@@ -34,8 +34,8 @@ class Chi2Measure:
     parameter's spread.
     """
 
-    def __init__(self, problem: Problem, near: Optimum | Array | None = None) -> None:
-        self._problem, self._near = problem, near
+    def __init__(self, posterior: Posterior, near: Optimum | Array | None = None) -> None:
+        self._posterior, self._near = posterior, near
         self._draws: list[tuple[Array, Array, Array]] = []
 
     def __call__(self, table: LinearResponse, cosmologies: Array, exact: Sequence[Kernel]) -> float:
@@ -62,33 +62,35 @@ class Chi2Measure:
 
     def draw(self, kernels: LinearResponse) -> None:
         """Draw the spectra, with `kernels` that need no run of CAMB."""
-        problem = replace(self._problem, response=with_kernels(self._problem.response, kernels))
-        parameters = problem.parameters
+        posterior = replace(
+            self._posterior, response=with_kernels(self._posterior.response, kernels)
+        )
+        parameters = posterior.parameters
         if isinstance(self._near, np.ndarray):
             centre = parameters.start
             steps = self._near[np.linspace(0, len(self._near) - 1, _DRAWS).astype(int)] - centre
         else:
-            best = self._near or minimise(problem, 1e-2, max_iterations=50)
+            best = self._near or minimise(posterior, 1e-2, max_iterations=50)
             root = np.linalg.cholesky(best.covariance(parameters, extra=parameters.spread**-2.0))
             centre = best.x
             steps = np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root.T
-        data = problem.differentiable(*problem.linearised(centre))
+        data = posterior.differentiable(*posterior.linearised(centre))
         if data is None:
             raise ValueError(
                 "No likelihood responds to the spectra, so none can judge an emulator."
             )
         self._data = data
-        if isinstance(problem.response, ObservedResponse):
-            problem = replace(problem, response=problem.response.uncorrected())
+        if isinstance(posterior.response, ObservedResponse):
+            posterior = replace(posterior, response=posterior.response.uncorrected())
         for step in steps:
             for fraction in (1, 0.5, 0.25, 0):
                 x = np.clip(centre + fraction * step, parameters.lower, parameters.upper)
-                if (dl := problem.spectra(x)) is not None:
+                if (dl := posterior.spectra(x)) is not None:
                     y, cosmology = parameters.split(x)
-                    self._draws.append((problem.spectrum.nodes(y), cosmology, dl))
+                    self._draws.append((posterior.spectrum.nodes(y), cosmology, dl))
                     break
 
     def _spectra(self, kernel: Kernel, nodes: Array, cosmology: Array) -> Array:
-        if isinstance(response := self._problem.response, ObservedResponse):
+        if isinstance(response := self._posterior.response, ObservedResponse):
             return response.uncorrected().observe(kernel, cosmology).spectra(nodes)
         return kernel.spectra(nodes)

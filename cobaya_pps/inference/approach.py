@@ -7,22 +7,22 @@ import numpy as np
 from cobaya_pps.arrays import Array, dense
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.inference.newton import Optimum, minimise
-from cobaya_pps.inference.problem import Problem
+from cobaya_pps.posteriors.posterior import Posterior
 
 _MOST_ROUNDS = 15
 _FRACTIONS = (1, 0.3, 0.1)
 
 
-def approach(problem: Problem, enough: float) -> Optimum:
+def approach(posterior: Posterior, enough: float) -> Optimum:
     """Fit with the kernel linear in the cosmology, and linearise again where that fit ends.
 
     The spectrum may take many steps, which then cost no run of CAMB. It stops once the cosmology
     moves by under `enough` in chi-squared. The result is the last of those fits.
     """
-    parameters = problem.parameters
+    parameters = posterior.parameters
     x = np.clip(parameters.start, parameters.lower, parameters.upper)
     own = np.flatnonzero(dense(parameters.split_jacobian(x)[1]).any(axis=0))
-    local = _about(problem, x)
+    local = _about(posterior, x)
     for _ in range(_MOST_ROUNDS):
         best = minimise(local, 1e-3, max_iterations=100, start=x)
         move = best.x - x
@@ -31,7 +31,7 @@ def approach(problem: Problem, enough: float) -> Optimum:
             break
         value = local.objective(x)
         for fraction in _FRACTIONS:
-            if (there := _about(problem, x + fraction * move)).objective(
+            if (there := _about(posterior, x + fraction * move)).objective(
                 x + fraction * move
             ) < value:
                 x, local = x + fraction * move, there
@@ -41,8 +41,10 @@ def approach(problem: Problem, enough: float) -> Optimum:
     return best
 
 
-def _about(problem: Problem, x: Array) -> Problem:
+def _about(posterior: Posterior, x: Array) -> Posterior:
     try:
-        return replace(problem, response=problem.response.about(problem.parameters.split(x)[1]))
+        return replace(
+            posterior, response=posterior.response.about(posterior.parameters.split(x)[1])
+        )
     except CosmologyError:  # Its objective is then infinite, which `minimise` explains.
-        return problem
+        return posterior

@@ -17,8 +17,8 @@ from scipy import sparse
 from cobaya_pps.arrays import Array, apply
 from cobaya_pps.inference.modes import Modes
 from cobaya_pps.inference.newton import minimise
-from cobaya_pps.inference.problem import Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.posteriors.posterior import Posterior
 from cobaya_pps.spectrum.penalty import Penalty
 
 _MOST_STEPS = 300
@@ -86,13 +86,13 @@ class _Stack:
 
 
 class BatchFit:
-    """Fits of `problem` to other skies, with its curvature and its response at the point `y`."""
+    """Fits of `posterior` to other skies, with its curvature and its response at the point `y`."""
 
-    def __init__(self, problem: Problem, y: Array) -> None:
-        self.problem, self.y, spectrum = problem, y, problem.spectrum
-        penalty = problem.penalty or Penalty(np.diag(1 / spectrum.spread))
-        self.modes = Modes(problem.whitened_jacobian(y)[1], penalty)
-        self._kernel, self._nodes = problem.response.at(np.empty(0)), spectrum.nodes(y)
+    def __init__(self, posterior: Posterior, y: Array) -> None:
+        self.posterior, self.y, spectrum = posterior, y, posterior.spectrum
+        penalty = posterior.penalty or Penalty(np.diag(1 / spectrum.spread))
+        self.modes = Modes(posterior.whitened_jacobian(y)[1], penalty)
+        self._kernel, self._nodes = posterior.response.at(np.empty(0)), spectrum.nodes(y)
 
     def __call__(
         self,
@@ -107,9 +107,9 @@ class BatchFit:
         """
         with np.errstate(all="ignore"):  # A step too far gives a NaN, and is cut back.
             fits = self._descend(skies, strengths, start, tolerance)
-        parameters = self.problem.parameters
+        parameters = self.posterior.parameters
         inside = ((parameters.lower <= fits.y) & (fits.y <= parameters.upper)).all(axis=1)
-        inside &= (apply(self.problem.spectrum.positivity(), fits.y) > 0).all(axis=1)
+        inside &= (apply(self.posterior.spectrum.positivity(), fits.y) > 0).all(axis=1)
         for i in np.flatnonzero(~(fits.converged & inside)).tolist():
             fits.put([i], self.finish(skies.select(i), strengths[i], fits.y[i], tolerance))
         return fits
@@ -121,28 +121,28 @@ class BatchFit:
 
     def finish(self, sky: CmbLikelihood, strength: float, y: Array, tolerance: float) -> Fits:
         """Fit one sky with its own curvature and within the bounds, from `y` if that is valid."""
-        problem = replace(self.problem, likelihood=sky, strength=strength)
-        start = np.clip(y, problem.parameters.lower, problem.parameters.upper)
-        near = bool(np.isfinite(problem.objective(start)))
-        best = minimise(problem, max(tolerance, 1e-8), start=start if near else self.y, near=near)
+        posterior = replace(self.posterior, likelihood=sky, strength=strength)
+        start = np.clip(y, posterior.parameters.lower, posterior.parameters.upper)
+        near = bool(np.isfinite(posterior.objective(start)))
+        best = minimise(posterior, max(tolerance, 1e-8), start=start if near else self.y, near=near)
         chi2 = sky.chi2(self.spectra(best.x))
         return Fits(best.x[None], np.array([chi2]), np.array([best.converged]))
 
     def spectra(self, y: Array) -> Array:
         """``dl`` for a batch of parameters."""
-        return self._kernel.spectra(self.problem.spectrum.nodes(y))
+        return self._kernel.spectra(self.posterior.spectrum.nodes(y))
 
     @cached_property
     def _vectors(self) -> Array:
         """T. A linear model never leaves the modes that the data see."""
-        if self.problem.spectrum.linear:
+        if self.posterior.spectrum.linear:
             return self.modes.vectors
         return np.hstack([self.modes.vectors, self.modes.hidden])
 
     @cached_property
     def _response(self) -> Array:
         """The change in the flattened ``dl`` for each node, or if linear for each mode."""
-        spectrum = self.problem.spectrum
+        spectrum = self.posterior.spectrum
         each_node = sparse.eye_array(len(self._nodes), format="csr")
         changes = spectrum.nodes(self._vectors.T) if spectrum.linear else each_node
         return self._kernel.push(self._nodes, changes).reshape(changes.shape[0], -1)
@@ -181,7 +181,7 @@ class BatchFit:
 
     def _begin(self, skies: CmbLikelihood, strengths: Array, start: Array) -> _Skies:
         modes, count = self.modes, len(strengths)
-        z = modes.coordinates(start, complete=not self.problem.spectrum.linear)
+        z = modes.coordinates(start, complete=not self.posterior.spectrum.linear)
         dl = self.spectra(start)
         z, dl, nodes, excess = (np.repeat(x, count // len(x), 0) for x in (z, dl, *self._at(z)))
         extra = (0, z.shape[1] - len(modes.information))
@@ -191,7 +191,7 @@ class BatchFit:
 
     def _at(self, z: Array) -> tuple[Array, Array]:
         """What `_response` multiplies, and how far each parameter lies beyond its bounds."""
-        spectrum, parameters = self.problem.spectrum, self.problem.parameters
+        spectrum, parameters = self.posterior.spectrum, self.posterior.parameters
         if spectrum.linear:
             return z, np.empty((len(z), 0))
         y = z @ self._vectors.T
@@ -199,7 +199,7 @@ class BatchFit:
 
     def _gradient(self, now: _Skies, response: Array) -> Array:
         """Half the gradient of the objective."""
-        spectrum = self.problem.spectrum
+        spectrum = self.posterior.spectrum
         slope = now.likelihood.gradient(now.dl).reshape(len(now.dl), -1)
         slope = slope.astype(response.dtype, copy=False) @ response.T
         if not spectrum.linear:

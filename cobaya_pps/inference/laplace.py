@@ -7,16 +7,16 @@ from scipy import special
 from scipy.linalg import solve_triangular
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.inference.curvature import Curvature
-from cobaya_pps.inference.problem import Problem
+from cobaya_pps.posteriors.curvature import Curvature
+from cobaya_pps.posteriors.posterior import Posterior
 
 
 class Laplace:
-    """`problem` about its optimum `x`, with the Fisher matrix there as the data's curvature."""
+    """`posterior` about its optimum `x`, with the Fisher matrix there as the data's curvature."""
 
-    def __init__(self, problem: Problem, x: Array) -> None:
-        self.problem, self.x = problem, x
-        self.held = problem.parameters.at_bound(x)
+    def __init__(self, posterior: Posterior, x: Array) -> None:
+        self.posterior, self.x = posterior, x
+        self.held = posterior.parameters.at_bound(x)
 
     @cached_property
     def dof(self) -> float:
@@ -34,7 +34,7 @@ class Laplace:
         Leaving a multipole out is giving its data free parameters of their own, so this holds for
         correlated data too. It is one Newton step from the fit, exact for a linear Gaussian model.
         """
-        likelihood, dl = self.problem.likelihood, self.problem.spectra(self.x)
+        likelihood, dl = self.posterior.likelihood, self.posterior.spectra(self.x)
         assert likelihood is not None
         assert dl is not None
         growths, largest = np.zeros((2, dl.shape[-1]))
@@ -52,25 +52,27 @@ class Laplace:
         A parameter with a normalised prior of its own has the width 1. A penalty acts on the first
         of the spectrum's parameters, which must be among `x` themselves.
         """
-        problem, flat, ln_prior = self.problem, np.ones(len(self.x), dtype=bool), 0.0
-        if problem.penalty is not None and problem.strength > 0:
-            nodes = problem.parameters.split_jacobian(self.x)[0][: problem.penalty.size].nonzero()[
-                1
-            ]
+        posterior, flat, ln_prior = self.posterior, np.ones(len(self.x), dtype=bool), 0.0
+        if posterior.penalty is not None and posterior.strength > 0:
+            nodes = posterior.parameters.split_jacobian(self.x)[0][
+                : posterior.penalty.size
+            ].nonzero()[1]
             flat[nodes] = False
-            ln_prior = problem.penalty.ln_normalisation(problem.strength, widths[nodes])
+            ln_prior = posterior.penalty.ln_normalisation(posterior.strength, widths[nodes])
         volume = len(self.x) / 2 * np.log(2 * np.pi) - np.log(np.diag(self._root(0))).sum()
-        return float(ln_prior - np.log(widths[flat]).sum() + volume - problem.objective(self.x) / 2)
+        return float(
+            ln_prior - np.log(widths[flat]).sum() + volume - posterior.objective(self.x) / 2
+        )
 
     def beyond_bounds(self) -> Array:
         """For each parameter, the part of the Gaussian that lies outside its bounds."""
-        parameters, sigma = self.problem.parameters, np.linalg.norm(self._inverse_root, axis=0)
+        parameters, sigma = self.posterior.parameters, np.linalg.norm(self._inverse_root, axis=0)
         ends = np.array([parameters.lower - self.x, self.x - parameters.upper])
         return special.ndtr(ends / sigma).sum(axis=0)
 
     @cached_property
     def _curvature(self) -> Curvature:
-        return self.problem.derivatives(self.x)[1]
+        return self.posterior.derivatives(self.x)[1]
 
     @cached_property
     def _influence(self) -> Array:
@@ -83,6 +85,6 @@ class Laplace:
         return solve_triangular(self._root(0), np.eye(len(self.x)), lower=True)
 
     def _root(self, stiffness: Array | float) -> Array:
-        matrix, spread = self._curvature.matrix, self.problem.parameters.spread
+        matrix, spread = self._curvature.matrix, self.posterior.parameters.spread
         ridge = (stiffness + 1e-12) / spread**2 + 1e-15 * np.diag(matrix)
         return np.linalg.cholesky(matrix + np.diag(ridge))

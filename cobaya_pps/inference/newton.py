@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from cobaya_pps.arrays import Array, Matrix
-from cobaya_pps.inference.curvature import Curvature
-from cobaya_pps.inference.problem import Parameters, Problem
 from cobaya_pps.inference.quadratic import constrained_step
+from cobaya_pps.posteriors.curvature import Curvature
+from cobaya_pps.posteriors.posterior import Parameters, Posterior
 
 # Damping is a Gaussian prior on the step, in units of each parameter's spread.
 _LEAST_DAMPING = 1e-6
@@ -52,7 +52,7 @@ class Optimum:
 
 
 def minimise(
-    problem: Problem,
+    posterior: Posterior,
     tolerance: float = 1e-6,
     max_iterations: int = 300,
     start: Array | None = None,
@@ -65,9 +65,9 @@ def minimise(
     is within ten times as much, or below 0.01. If the start is `near` the peak, steps begin
     undamped.
     """
-    parameters = problem.parameters
+    parameters = posterior.parameters
     x = np.clip(parameters.start if start is None else start, parameters.lower, parameters.upper)
-    value = problem.objective(x)
+    value = posterior.objective(x)
     if not np.isfinite(value):
         where = ", ".join(
             f"{n} = {v:.4g}" for n, v in list(zip(parameters.names, x, strict=True))[:12]
@@ -78,16 +78,18 @@ def minimise(
         )
     damping, iteration = _LEAST_DAMPING if near else 1.0, 0
     while True:
-        gradient, curvature = problem.derivatives(x)
-        step = cache(partial(_step, gradient, curvature, problem.constraints(x), parameters.spread))
-        remaining, floor = step(_LEAST_DAMPING)[1], max(tolerance, problem.noise(x))
+        gradient, curvature = posterior.derivatives(x)
+        step = cache(
+            partial(_step, gradient, curvature, posterior.constraints(x), parameters.spread)
+        )
+        remaining, floor = step(_LEAST_DAMPING)[1], max(tolerance, posterior.noise(x))
         near_enough = remaining < max(10 * floor, _NEGLIGIBLE)
         here = Optimum(x, value, curvature, near_enough, iteration, remaining)
         if remaining < floor or iteration == max_iterations:
             return here
         for move, promised, used in _trials(step, damping, floor):
             trial = np.clip(x + move, parameters.lower, parameters.upper)
-            gain = value - (trial_value := problem.objective(trial))
+            gain = value - (trial_value := posterior.objective(trial))
             if gain > 0:
                 damping = max(used * (0.1 if gain > 0.5 * promised else 2), _LEAST_DAMPING)
                 break

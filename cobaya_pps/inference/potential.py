@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.inference.problem import Prior, Problem
 from cobaya_pps.likelihoods.base import CmbLikelihood
-from cobaya_pps.likelihoods.opaque import Opaque
+from cobaya_pps.likelihoods.black_box import BlackBox
+from cobaya_pps.posteriors.posterior import Posterior, Prior
 
 _QUADRATIC_ENOUGH = 0.1  # The scatter in chi-squared about it.
 
@@ -29,7 +29,7 @@ class Wiggle:
 
 
 class Potential:
-    """Of `problem`, whose response must need no run of CAMB.
+    """Of `posterior`, whose response must need no run of CAMB.
 
     Parameters
     ----------
@@ -39,16 +39,16 @@ class Potential:
     """
 
     def __init__(
-        self, problem: Problem, centre: Array, draws: Array, wiggle: Wiggle | None = None
+        self, posterior: Posterior, centre: Array, draws: Array, wiggle: Wiggle | None = None
     ) -> None:
-        self._problem, self._wiggle = problem, wiggle
-        self._of_x = _prior_terms(problem.priors, centre, draws)
-        self._of_dl = [_exact(problem.likelihood)] if problem.likelihood else []
-        if problem.opaque:
-            dl, jacobian = problem.linearised(centre)
-            changes = jacobian * problem.parameters.spread[:, None, None]
+        self._posterior, self._wiggle = posterior, wiggle
+        self._of_x = _prior_terms(posterior.priors, centre, draws)
+        self._of_dl = [_exact(posterior.likelihood)] if posterior.likelihood else []
+        if posterior.opaque:
+            dl, jacobian = posterior.linearised(centre)
+            changes = jacobian * posterior.parameters.spread[:, None, None]
             skies = [self._spectra(x) for x in draws]
-            self._of_dl += [_opaque_term(one, dl, changes, skies) for one in problem.opaque]
+            self._of_dl += [_opaque_term(one, dl, changes, skies) for one in posterior.opaque]
 
     def __call__(self, x: Array) -> tuple[float, Array]:
         """The value and the gradient.
@@ -56,19 +56,19 @@ class Potential:
         The value is infinite beyond a hard edge, such as a prior's or the end of a likelihood's
         table, and NaN where the spectra are not valid.
         """
-        problem, wiggle = self._problem, self._wiggle
-        y, cosmology, to_x = problem.parameters.with_adjoint(x)
-        nodes = problem.spectrum.nodes(y)
-        dl, to_nodes = problem.response.at(cosmology).with_adjoint(nodes)
+        posterior, wiggle = self._posterior, self._wiggle
+        y, cosmology, to_x = posterior.parameters.with_adjoint(x)
+        nodes = posterior.spectrum.nodes(y)
+        dl, to_nodes = posterior.response.at(cosmology).with_adjoint(nodes)
         total, slope = _added(self._of_dl, dl)
         if not np.isfinite(total):
             return total, np.zeros(len(x))
         by_nodes, by_cosmology = to_nodes(slope)
-        by_y, by_wiggle = problem.spectrum.pull(y, by_nodes, nodes), 0.0
-        if problem.penalty is not None:
-            strength = wiggle.unit / x[wiggle.index] ** 2 if wiggle else problem.strength
-            own, rank = slice(problem.penalty.size), problem.penalty.rank
-            roughness, slope = problem.penalty.with_gradient(y[own])
+        by_y, by_wiggle = posterior.spectrum.pull(y, by_nodes, nodes), 0.0
+        if posterior.penalty is not None:
+            strength = wiggle.unit / x[wiggle.index] ** 2 if wiggle else posterior.strength
+            own, rank = slice(posterior.penalty.size), posterior.penalty.rank
+            roughness, slope = posterior.penalty.with_gradient(y[own])
             total += (cost := 2 * strength * roughness)
             by_y[own] += 2 * strength * slope
             if wiggle:
@@ -83,8 +83,10 @@ class Potential:
         return total / 2, gradient / 2
 
     def _spectra(self, x: Array) -> Array:
-        y, cosmology = self._problem.parameters.split(x)
-        return self._problem.response.at(cosmology).with_adjoint(self._problem.spectrum.nodes(y))[0]
+        y, cosmology = self._posterior.parameters.split(x)
+        return self._posterior.response.at(cosmology).with_adjoint(
+            self._posterior.spectrum.nodes(y)
+        )[0]
 
 
 def _added(terms: Sequence[Term], at: Array) -> tuple[float, Array]:
@@ -108,7 +110,7 @@ def _fits(true: Sequence[float], approximate: Sequence[float] | Array) -> bool:
     return bool(np.isfinite(errors).all() and errors.std() < _QUADRATIC_ENOUGH)
 
 
-def _opaque_term(opaque: Opaque, dl: Array, changes: Array, skies: Sequence[Array]) -> Term:
+def _opaque_term(opaque: BlackBox, dl: Array, changes: Array, skies: Sequence[Array]) -> Term:
     if opaque.slope:
         return opaque.with_slope
     bands = opaque.gaussian(dl, changes)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import nnls
 
 from cobaya_pps.arrays import Array, Matrix, dense
-from cobaya_pps.inference.curvature import Root
+from cobaya_pps.posteriors.curvature import Root
 
 
 def constrained_step(gradient: Array, root: Root, rows: Matrix, limits: Array) -> Array:

@@ -112,9 +112,9 @@ def _check_units(path: Path, row: int, data: Array, level: Array) -> None:
     units.check_units(path, row, windows, data, level / np.sqrt(2 + np.arange(len(data))))
 
 
-def _require(path: Path, holds: Array, problem: str) -> None:
+def _require(path: Path, holds: Array, posterior: str) -> None:
     if not holds.all():
-        raise ValueError(f"{path}: at l = {2 + np.argmin(holds)}, {problem}.")
+        raise ValueError(f"{path}: at l = {2 + np.argmin(holds)}, {posterior}.")
 
 
 def _start(path: Path, size: int) -> bytes:

@@ -11,7 +11,7 @@ from cobaya_pps.arrays import MAX_MULTIPOLE, Array
 from cobaya_pps.boltzmann import sampling
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.boltzmann.runs import make_params
-from cobaya_pps.response.domain import ANGLES
+from cobaya_pps.response.emulator.domain import ANGLES
 from cobaya_pps.response.kernel import Kernel, LinearResponse, LocalResponse, MultipoleGrid
 from cobaya_pps.response.products import Products
 from cobaya_pps.response.transfers import Transfers

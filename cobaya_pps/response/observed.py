@@ -13,7 +13,7 @@ from cobaya_pps.boltzmann import sampling
 from cobaya_pps.response import nonlinear
 from cobaya_pps.response.exact import ExactResponse
 from cobaya_pps.response.kernel import NONE, Adjoint, AffineKernel, Kernel, LinearResponse, Response
-from cobaya_pps.response.lensing import Lensing
+from cobaya_pps.response.lensing.correlations import Lensing
 from cobaya_pps.spectrum.basis import Basis
 from cobaya_pps.spectrum.tensors import LN_PIVOT, tensor_shape
 

@@ -1,0 +1,1 @@
+"""Deconvolution, significance, goodness of fit and the choice of smoothing."""

@@ -1,0 +1,1 @@
+"""The base classes of the components, by which the bridge finds them in a model."""

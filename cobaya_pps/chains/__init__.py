@@ -1,0 +1,1 @@
+"""Stored chains: reading them, and what they say."""

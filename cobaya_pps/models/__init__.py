@@ -1,0 +1,1 @@
+"""An input file as the model that a command works on."""

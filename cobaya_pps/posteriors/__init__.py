@@ -1,0 +1,1 @@
+"""The posterior of a model, as a function of arrays, and its expansion about a point."""

@@ -1,1 +1,0 @@
-"""Figures and tables of chains and of deconvolutions."""

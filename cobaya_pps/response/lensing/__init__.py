@@ -1,0 +1,1 @@
+"""The lensing of the CMB spectra, for any spectra and any potential."""

@@ -1,0 +1,1 @@
+"""From an input file to the result of an analysis."""
