@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
-CORE := bad_input band_powers chains deconvolve emulator fast_cl faults fit hmc lensing \
+CORE := bad_input band_powers calibration chains deconvolve emulator fast_cl faults fit hmc lensing \
 	headers likelihoods own_camb provenance report spectrum tables templates
-BENCHMARKS := commands components steps deconvolution bands smoothing criteria chain examples hmc planck
+BENCHMARKS := commands components deconvolution bands smoothing criteria chain examples hmc planck release
 
 .PHONY: demo test test-oldest lint benchmarks reproduce
 

@@ -4,6 +4,7 @@ The public names load on first use, so that the numerical layers and the command
 without Cobaya, CAMB or matplotlib.
 """
 
+import logging
 from importlib import import_module
 from typing import Any
 
@@ -30,6 +31,7 @@ _MODULES = {
     "make_report": "commands.report",
     "on_all_ranks": "bridge.run.ranks",
     "overlay": "commands.overlay",
+    "posterior": "commands.posterior",
     "reweight": "commands.reweight",
     "simulate": "commands.simulate",
     "verify": "commands.verify",
@@ -41,7 +43,10 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    handlers = logging.root.handlers[:]
+    module = import_module(f"{__name__}.{_MODULES[name]}")
+    logging.root.handlers[:] = handlers  # Cobaya logs as it loads, which gives the root a handler.
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

@@ -3,9 +3,7 @@
 CMB spectra travel as ``dl``, of shape ``(..., 3, lmax + 1)``: D_l = l(l+1)C_l/2pi in uK^2, with
 rows in the order of `SPECTRA` and the last axis indexed by l from 0. Leading axes are a batch.
 
-Lensing and tensors add further rows of `ALL_SPECTRA`, with the potential as [l(l+1)]^2 C_l/2pi. If
-any likelihood of a fit has nuisance parameters, their values fill the start of one last row, so
-that they are differentiated, fitted and marginalised along with the spectra.
+Lensing and tensors add further rows of `ALL_SPECTRA`, with the potential as [l(l+1)]^2 C_l/2pi.
 """
 
 from collections.abc import Iterable
@@ -34,12 +32,18 @@ def apply(matrix: Matrix, vectors: Array) -> Array:
     if vectors.ndim == 1:
         return matrix.dot(vectors) if isinstance(matrix, np.ndarray) else matrix @ vectors
     flat = vectors.reshape(-1, vectors.shape[-1])
-    return (matrix @ flat.T).T.reshape(*vectors.shape[:-1], matrix.shape[0])
+    product = flat @ matrix.T if isinstance(matrix, np.ndarray) else (matrix @ flat.T).T
+    return product.reshape(*vectors.shape[:-1], matrix.shape[0])
 
 
 def least(values: Array) -> float:
     """``values.min()``, NaN included, in a third of the time for the short arrays of one step."""
     return values.item(values.argmin())
+
+
+def every(marks: Array) -> bool:
+    """``marks.all()``, as much quicker."""
+    return np.count_nonzero(marks) == marks.size
 
 
 def cell_edges(k: Array) -> Array:

@@ -11,7 +11,7 @@ from cobaya_pps.arrays import Array
 def quadratic(function: Callable[[Array], float], count: int) -> tuple[Array, Array]:
     """The gradient and the Hessian at zero, by unit steps in each of `count` variables.
 
-    GaussianComparison a hard wall there is no derivative, and the result is 0.
+    Beside a hard wall there is no derivative, and the result is 0.
     """
     axes, middle = np.eye(count), function(np.zeros(count))
     up, down = (np.array([function(sign * axis) for axis in axes]) for sign in (1, -1))

@@ -37,7 +37,7 @@ def _each_true_sky_once():
     compute, known = true_sky.stock_spectra, {}
 
     def remembered(args, spectrum, values, *rest):
-        key = repr(args), spectrum.nodes(values).tobytes(), rest
+        key = repr(args), spectrum.coefficients(values).tobytes(), rest
         if key not in known:
             known[key] = compute(args, spectrum, values, *rest)
         return known[key].copy()

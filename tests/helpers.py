@@ -163,3 +163,12 @@ def write_bands(folder, dl, seed=3):
     return SimpleNamespace(
         folder=folder, options=options, windows=windows, data=data, covariance=covariance
     )
+
+
+def source_of(model):
+    return model.theory["cobaya_pps.FastCl.cosmology"].source
+
+
+def pilot_samples(model, count):
+    """Distinct samples from the pilot chains of a model that has been through its set-up."""
+    return model.theory["cobaya_pps.FastCl.cosmology"].pilot.tuning.samples[-count:].copy()

@@ -44,15 +44,15 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def bands(files):
-    """Calibrated by two parameters in a fourth row of ``dl``."""
+    """Calibrated by two parameters."""
     tables = {row: files.folder / f"{name}.txt" for row, name in enumerate(("tt", "te", "ee"))}
     found = read_bands(tables, files.options["columns"], None, {}, files.folder / "cov.txt")
-    found.powers = {0: np.array([2.0, 0]), 1: np.array([2.0, 1]), 2: np.array([2.0, 2])}
-    return found.reading([0, 1])
+    found.powers = {"A": {0: 2, 1: 2, 2: 2}, "P": {1: 1, 2: 2}}
+    return found
 
 
-def extended(dl, *values):
-    return np.vstack([dl, np.pad(values, (0, dl.shape[1] - len(values)))])
+def gains(*values):
+    return dict(zip("AP", values, strict=True))
 
 
 def test_act_gives_its_published_value(real_act):
@@ -82,8 +82,8 @@ def test_plik_lite_is_cobayas(real_planck):
 
 
 def test_edges_and_windows_give_the_dense_formula(files, tmp_path):
-    gains = np.repeat(1.01**2 * 0.97 ** np.arange(3), len(files.windows))
-    residuals = (DL @ files.windows.T).ravel() / gains - files.data
+    factors = np.repeat(1.01**2 * 0.97 ** np.arange(3), len(files.windows))
+    residuals = (DL @ files.windows.T).ravel() / factors - files.data
     expected = residuals @ np.linalg.solve(files.covariance, residuals)
     calibration = {"A": {"tt": 2, "te": 2, "ee": 2}, "P": {"TE": 1, "EE": 2}}
     options = files.options | {"calibration": calibration}
@@ -149,20 +149,22 @@ def test_bad_input_is_named(tmp_path, texts, options, message):
 
 
 def test_derivatives_include_the_calibration(bands):
-    dl = extended(DL, 1.01, 0.97)
-    change = np.random.default_rng(0).normal(0, 1e-6, dl.shape) * dl
-    difference = (bands.chi2(dl + change) - bands.chi2(dl - change)) / 2
-    assert np.sum(bands.gradient(dl) * change) == pytest.approx(difference, rel=1e-6)
-    moved = (bands.residuals(dl - change) - bands.residuals(dl + change)) / 2
-    np.testing.assert_allclose(bands.whiten(dl, change), moved, atol=1e-10)
+    rng, values = np.random.default_rng(0), np.array([1.01, 0.97])
+    change, rates = rng.normal(0, 1e-6, DL.shape) * DL, rng.normal(0, 1e-6, 2)
+    here, up, down = (bands.given(gains(*values + sign * rates)) for sign in (0, 1, -1))
+    difference = (up.chi2(DL + change) - down.chi2(DL - change)) / 2
+    found = np.sum(here.gradient(DL) * change) + [*here.nuisance_gradient(DL).values()] @ rates
+    assert found == pytest.approx(difference, rel=1e-6)
+    moved = (down.residuals(DL - change) - up.residuals(DL + change)) / 2
+    np.testing.assert_allclose(here.whiten_with(DL, change, gains(*rates)), moved, atol=1e-10)
 
 
 def test_mocks_have_the_covariance_and_bands_alternate(bands):
-    dl = extended(DL, 1, 1)
+    dl = DL
     skies = bands.mocks(dl, np.random.default_rng(0), 2000)
     law = stats.chi2(bands.size).cdf
     assert stats.kstest(skies.chi2(dl), law).pvalue > 1e-3
-    assert stats.kstest(skies.chi2(extended(DL, 1.02, 1)), law).pvalue < 1e-6
+    assert stats.kstest(skies.given(gains(1.02, 1)).chi2(dl), law).pvalue < 1e-6
     assert len(set(bands.ell % 2)) == 1
     assert np.all(np.abs(np.diff(bands.parities)) == 1)
     for ell in bands.ell[[0, 7]]:
@@ -170,43 +172,45 @@ def test_mocks_have_the_covariance_and_bands_alternate(bands):
         assert bands.conditionals(dl)[ell] == pytest.approx(held_out)
 
 
-def test_an_opaque_likelihood_is_recovered_in_the_directions_given(bands):
+def test_a_black_box_is_recovered_in_the_directions_given(bands):
     def function(dl, values):
-        return float(bands.chi2(dl, values))
+        return float(bands.given(gains(*values)).chi2(dl))
 
-    dl, ell = extended(DL, 1.0, 1.0), np.arange(401)
-    changes = np.array([extended(DL * np.cos(n * ell / 120)) for n in range(12)]) * 0.3
-    opaque = BlackBox("it", function, dict.fromkeys(range(3), 400), [0, 1], [1e-3, 1e-3])
-    gaussian = opaque.gaussian(dl, changes)
+    ell, here = np.arange(401), gains(1.0, 1.0)
+    changes = np.array([DL * np.cos(n * ell / 120) for n in range(12)]) * 0.3
+    box = BlackBox("it", function, dict.fromkeys(range(3), 400), gains(1e-3, 1e-3)).given(here)
+    gaussian = box.gaussian(DL, changes)
     for weights in np.random.default_rng(0).normal(0, 0.01, (5, 14)):
-        moved = dl + np.tensordot(weights[:12], changes, 1) + extended(0 * DL, *weights[12:] / 10)
-        expected = bands.chi2(moved) - bands.chi2(dl)
-        size = np.sum(bands.whiten(dl, moved - dl) ** 2)
-        assert gaussian.chi2(moved) - gaussian.chi2(dl) == pytest.approx(expected, abs=size / 50)
+        moved, there = DL + np.tensordot(weights[:12], changes, 1), gains(*1 + weights[12:] / 10)
+        expected = bands.given(there).chi2(moved) - bands.chi2(DL)
+        size = np.sum(bands.whiten_with(DL, moved - DL, gains(*weights[12:] / 10)) ** 2)
+        found = gaussian.given(there).chi2(moved) - gaussian.chi2(DL)
+        assert found == pytest.approx(expected, abs=size / 50)
         assert size > 1
 
 
 @pytest.mark.parametrize("gaussian", [True, False])
 def test_profiling_is_a_fit_of_the_further_parameters(bands, gaussian):
-    rng, dl, ell = np.random.default_rng(1), extended(DL, 1, 1), np.arange(401)
+    rng, dl, ell = np.random.default_rng(1), DL, np.arange(401)
     data = Joint(
         [bands]
         if gaussian
         else [bands, Experiment.from_option({"preset": "wmap", "lmax": 30}).observe(DL, False, rng)]
     )
-    slopes = np.array([extended(DL * ell / 400), extended(0 * DL, 0, 1)])
+    slopes, rates = np.array([DL * ell / 400, 0 * DL]), gains(np.zeros(2), np.array([0, 1.0]))
     root, target = np.array([[20.0, 5], [0, 300]]), np.array([0.5, -1])
-    profiled = Marginalised(data, dl, slopes, root, target)
+    profiled = Marginalised(data, dl, slopes, root, target, gains(1.0, 1.0), rates)
 
     def total(a):
-        return data.chi2(1.01 * dl + np.tensordot(a / 100, slopes, 1)) + np.sum(
+        given = data.given(gains(1, 1 + a[1] / 100))
+        return given.chi2(1.01 * dl + np.tensordot(a / 100, slopes, 1)) + np.sum(
             (root @ a / 100 - target) ** 2
         )
 
     assert profiled.chi2(1.01 * dl) == pytest.approx(minimize(total, [0, 0]).fun, abs=1e-5)
     change = rng.normal(0, 0.01, (2, *dl.shape)) * dl
     design, signal = (
-        np.vstack([root, data.whiten(dl, slopes).T]),
+        np.vstack([root, data.whiten_with(dl, slopes, rates).T]),
         np.pad(data.whiten(dl, change), ((0, 0), (2, 0))),
     )
     left = signal.T - design @ np.linalg.lstsq(design, signal.T)[0]

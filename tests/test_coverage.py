@@ -32,7 +32,7 @@ def test_the_default_band_covers_where_that_of_the_evidence_does_not(feature, bi
     options = Options(default_input(bins, smoothness, mocks=0, inject=[feature]), {})
     analysis = Analysis(options, {})
     deconvolver, truth = analysis.deconvolver, over_power_law("", feature, analysis.power_law)
-    dl = analysis.setting.view.spectra(truth.template, truth.params)
+    dl = analysis.setting.run.spectra(truth.template, truth.params)
     skies = analysis.likelihood.mocks(dl, np.random.default_rng(0), SKIES)
     node = np.argmin(np.abs(np.log(deconvolver.k / feature["bump"]["k"])))
     wanted = deconvolver.spectrum.parameters_for(truth(np.log(deconvolver.k)))[node]

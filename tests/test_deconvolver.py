@@ -21,7 +21,7 @@ from cobaya_pps.likelihoods.base import PerMultipole
 from cobaya_pps.likelihoods.experiment import PRESETS
 from cobaya_pps.likelihoods.wmap import load_wmap1
 from cobaya_pps.posteriors.curvature import BandedRoot, Curvature
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import ExactKernels
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -59,14 +59,14 @@ class Gaussian(PerMultipole):
 def transfers(k_boost=None):
     fine = NodeSpectrum(Bins(500, 1e-5, 0.03))
     boost = {K_BOOST: k_boost} if k_boost else {}
-    exact = ExactResponse(fine.basis, LMAX, COSMOLOGY | QUICK_CAMB | boost)
+    exact = ExactKernels(fine.basis, LMAX, COSMOLOGY | QUICK_CAMB | boost)
     return Transfers(exact.args, exact.grid)
 
 
 @cache
 def flat_dl():
     flat = NodeSpectrum(Spline([0.05]), Scale("P"))
-    return transfers().kernel(flat.basis).spectra(flat.nodes(np.array([21.0])))
+    return transfers().kernel(flat.basis).spectra(flat.coefficients(np.array([21.0])))
 
 
 def sky(seed=0, polarised=False):

@@ -12,7 +12,8 @@ from cobaya_pps.bridge.best_fit import fit_model
 from cobaya_pps.inference.accuracy import chi2_error
 from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.response.emulator.domain import Coordinates, Domain
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import ExactKernels
+from cobaya_pps.response.observed import Response
 
 PARAMS = {
     "omch2": {"prior": [0.09, 0.15]},
@@ -34,7 +35,7 @@ def models():
 
 
 def response_of(model):
-    return model.theory["cobaya_pps.FastCl.cosmology"].source.linear
+    return model.theory["cobaya_pps.FastCl.cosmology"].source.base.kernels
 
 
 def test_it_agrees_with_camb_at_new_points(models):
@@ -72,7 +73,10 @@ def test_its_slopes_agree_with_cambs(models):
     response, nodes = response_of(models[0]), np.full(response_of(models[0]).exact.basis.size, 2e-9)
     sky = models[0].likelihood["cobaya_pps.Simulated"].core
     for cosmology in ([0.12, 0.0104], [0.15, 0.0102]):
-        found, expected = (r.slopes(np.array(cosmology), nodes) for r in (response, response.exact))
+        found, expected = (
+            Response(r).slopes(np.array(cosmology), np.empty(0), nodes)
+            for r in (response, response.exact)
+        )
         dl = response.at(np.array(cosmology)).spectra(nodes)
         error, size = (
             np.sum(sky.whiten(dl, change) ** 2, axis=1) for change in (found - expected, expected)
@@ -151,7 +155,7 @@ def test_a_model_that_fails_its_check_runs_exact_camb(caplog):
     sky = {"cobaya_pps.Simulated": {**SKY, "experiment": {"preset": "wmap", "lmax": 50}}}
     theory = fast_cl({"AccuracyBoost": 0.5}, emulate=True, tolerance=1e-7, cache=False)
     model = get_model(small_input(None, theory, sky, {"tau": {"prior": [0.05, 0.07]}}))
-    assert type(response_of(model)) is ExactResponse
+    assert type(response_of(model)) is ExactKernels
     assert "No emulator passed its check" in caplog.text
 
 
@@ -164,5 +168,5 @@ def test_a_domain_too_wide_to_pass_narrows_to_the_best_fit():
     theory = fast_cl(emulate=True, domain={"H0": [5, 500]}, cache=False)
     params = {"H0": {"prior": [5, 500]}}
     model = get_model(small_input(None, theory, {"cobaya_pps.Simulated": sky}, params))
-    low, high = response_of(model).table.polynomials.domain.cosmologies(np.array([[-1], [1]]))
+    low, high = response_of(model).emulator.polynomials.domain.cosmologies(np.array([[-1], [1]]))
     assert 40 < low < 65 < 70 < high < 110

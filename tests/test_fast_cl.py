@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cobaya_pps.boltzmann import runs, sampling
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import ExactKernels
 from cobaya_pps.response.staircase import Staircase
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -105,16 +105,16 @@ def dense_transfers():
 def test_its_own_sampling_is_fine_enough(dense_transfers, curve):
     spectrum = NodeSpectrum(curve, Scale("P"))
     y = 23 * np.random.default_rng(1).uniform(0.85, 1.15, curve.size)
-    kernel = ExactResponse(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
+    kernel = ExactKernels(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
     expected = dense_transfers(lambda k: spectrum.power(y, k))
     # At every multipole CAMB's own sum over k remains, whose noise alone gives 0.025.
     limit = 0.05 if kernel.grid.is_complete else 0.005
-    assert cosmic_variance_chi2(kernel.spectra(spectrum.nodes(y)), expected) < limit
+    assert cosmic_variance_chi2(kernel.spectra(spectrum.coefficients(y)), expected) < limit
 
 
 def test_no_fine_bin_is_missed(dense_transfers):
     spectrum = NodeSpectrum(Bins(500, 1e-5, 0.1), Scale("P"))
-    kernel = ExactResponse(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
+    kernel = ExactKernels(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
     columns = kernel.spectra(1e-10 * np.eye(500))[:, 0]
     assert (columns[:, 2:].max(axis=1) > 0).all()
     for first in (150, 200, 250):  # Three bins, together as wide as one of CAMB's steps.
@@ -159,13 +159,11 @@ def test_the_products_of_a_kernel_are_adjoint():
         NodeSpectrum(Spline(np.geomspace(1e-4, 0.2, 4)), Scale("P")),
         np.random.default_rng(2),
     )
-    kernel = ExactResponse(spectrum.basis, 100, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
+    kernel = ExactKernels(spectrum.basis, 100, COSMOLOGY | QUICK_CAMB).at(np.empty(0))
     nodes, change, slope = rng.random(4), rng.random((1, 4)), rng.random((3, 101))
-    assert np.sum(kernel.push(nodes, change) * slope) == pytest.approx(
-        kernel.pull(nodes, slope) @ change[0]
-    )
-    first, *later = (kernel.spectra(nodes) for _ in range(8))  # It changes method when reused.
-    np.testing.assert_allclose(later[-1], first, rtol=1e-10)
+    assert np.sum(kernel.jvp(change) * slope) == pytest.approx(kernel.vjp(nodes, slope) @ change[0])
+    expected = kernel.grid.spectra(kernel.splines(nodes))  # With few nodes it has a quicker form.
+    np.testing.assert_allclose(kernel.spectra(nodes), expected, rtol=1e-10)
 
 
 def test_camb_runs_once_for_each_cosmology(monkeypatch):

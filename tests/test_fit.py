@@ -19,8 +19,10 @@ from cobaya_pps.likelihoods.wishart import ExactTemperature
 from cobaya_pps.likelihoods.wmap_te import WmapTE
 from cobaya_pps.models import inputs
 from cobaya_pps.posteriors.curvature import DenseRoot
-from cobaya_pps.posteriors.posterior import Parameters, Posterior
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.posteriors.parameters import Inputs, Parameters
+from cobaya_pps.posteriors.posterior import Posterior
+from cobaya_pps.response.exact import ExactKernels
+from cobaya_pps.response.observed import Response
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline
@@ -39,12 +41,14 @@ def test_a_step_equals_bounded_least_squares(seed, size):
 
 def test_the_fitted_amplitude_of_simulated_skies_is_unbiased():
     spectrum, count = NodeSpectrum(Spline([0.05]), Scale("P")), 1500
-    response = ExactResponse(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB)
+    response = ExactKernels(spectrum.basis, 900, COSMOLOGY | QUICK_CAMB)
     truth = response.at(np.empty(0)).spectra(np.array([23e-10]))
-    parameters = Parameters(["A"], *np.array([[23.0], [1], [100], [7]]), n_spectrum=1)
+    parameters = Parameters(["A"], *np.array([[23.0], [1], [100], [7]]), Inputs(1, 0, 0, 0, 0))
 
     def pull(likelihood):
-        best = minimise(Posterior(parameters, spectrum, response, likelihood), tolerance=1e-4)
+        best = minimise(
+            Posterior(parameters, spectrum, Response(response), likelihood), tolerance=1e-4
+        )
         assert best.converged
         return (best.x[0] - 23) * np.sqrt(best.curvature.matrix[0, 0])
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -73,3 +74,18 @@ def test_what_a_layer_does_not_load(modules, absent):
     line = [sys.executable, "-c", f"import sys, {', '.join(modules)}; print(*sys.modules)"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert not absent & set(done.stdout.split())
+
+
+def test_one_module_reads_what_other_packages_keep_private():
+    def private(path):
+        nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+        names = [node for node in nodes if isinstance(node, ast.Attribute)]
+        own = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+        own |= {node.id for node in nodes if isinstance(node, ast.Name)}
+        own |= {node.attr for node in names if isinstance(node.ctx, ast.Store)}
+        return {node.attr for node in names if re.fullmatch(r"_[a-z]\w*", node.attr)}, own
+
+    found = {name: private(path) for name, path in MODULES.items()}
+    del found["cobaya_pps.bridge.internals"]
+    ours = {"_asdict", "_replace", "_exit", "_fields_"}.union(*(own for _, own in found.values()))
+    assert {name: read - ours for name, (read, _) in found.items() if read - ours} == {}

@@ -12,10 +12,10 @@ from scipy.special import eval_jacobi, gammaln
 
 from cobaya_pps.boltzmann.sampling import K_BOOST, multipoles
 from cobaya_pps.bridge.best_fit import posterior_of
-from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.lensing.continuation import LAST, PotentialTail, template
 from cobaya_pps.response.lensing.correlations import Lensing
 from cobaya_pps.response.lensing.wigner import wigner_d
+from cobaya_pps.response.multipoles import MultipoleGrid
 
 LMAX = 900
 QUICK = {"mnu": 0, "lens_potential_accuracy": 1, "halofit_version": "takahashi"}
@@ -82,7 +82,7 @@ def test_lensing_is_cambs_for_a_potential_far_from_the_usual(lmax):
     ell, grid = np.arange(lmax + 201), MultipoleGrid(multipoles(4, lmax + 200), 4)
     unlensed = results.get_unlensed_scalar_cls(lmax + 200)[:, [0, 3, 1]]
     potential = results.get_lens_potential_cls(lmax + 200)[:, 0] * (0.5 + 3 * np.tanh(ell / 300))
-    coefficients = grid.coefficients(ell, np.column_stack([unlensed, potential])).T
+    coefficients = grid.splines(ell, np.column_stack([unlensed, potential])).T
     lensing = Lensing(grid, lmax)
     found = (grid.expansion @ lensing(coefficients).ravel()).reshape(4, -1)
     found[:3] += unlensed.T
@@ -93,7 +93,7 @@ def test_lensing_is_cambs_for_a_potential_far_from_the_usual(lmax):
     assert np.abs(errors).max() < 0.01  # Beyond, the grid's steps are 200 and more.
     change = coefficients * np.random.default_rng(0).normal(0, 1e-4, coefficients.shape)
     difference = (lensing(coefficients + change) - lensing(coefficients - change)) / 2
-    pushed = lensing.derivative(coefficients)(change[None])[0]
+    pushed = lensing.jvp(coefficients, change[None])[0]
     np.testing.assert_allclose(pushed, difference, atol=1e-6 * np.abs(difference).max())
 
 
@@ -126,8 +126,7 @@ def test_the_potential_goes_on_as_the_power_law_that_it_ends_with(index):
     ratio = (ell / 1500) ** index
     tail = PotentialTail(grid)
     found = (
-        tail.deflection(theta)
-        @ tail.with_factors(grid.coefficients(ell, ratio * template()[2:, 3]))[0]
+        tail.deflection(theta) @ tail.with_factors(grid.splines(ell, ratio * template()[2:, 3]))[0]
     )
     index, x = max(index, -3), ell[ell > 1500] / 1500  # CAMB's limits on the index.
     ratio = np.minimum(x, 1.2) ** index * np.maximum(x / 1.2, 1) ** min(index, 0.25)
@@ -178,7 +177,7 @@ def test_it_stays_right_far_from_the_reference(pair, change):
     if "pps_5" in change:  # The correction of the reference spectrum would not do.
         source = pair[0].theory["cobaya_pps.FastCl.cosmology"].source
         nodes = pair[0].provider.get_pps_nodes()
-        held = source.observed.uncorrected().at(np.array([0.06, 0.1])).spectra(nodes)
+        held = source.base.at(np.array([0.06]), np.array([0.1])).spectra(nodes)
         assert np.abs(held[4, 2:] / expected[4] - 1).max() > 0.03
 
 
@@ -186,39 +185,32 @@ def test_the_jacobian_is_that_of_the_spectra(pair):
     posterior = posterior_of(pair[0])
     x = np.array([FLAT[name] for name in posterior.parameters.names])
     steps = np.diag([4e-3 if name == "tau" else 1e-4 for name in posterior.parameters.names])
-    for moved in (*(x + steps), *(x - steps)):  # The non-linear correction may learn from these.
-        posterior.spectra(moved)
-    dl, jacobian = posterior.linearised(x)
+    posterior = posterior.refined(x)
+    dl, jacobian, _ = posterior.linearised(x)
     for slope, step in zip(jacobian, steps, strict=True):
         expected = (posterior.spectra(x + step) - posterior.spectra(x - step)) / (2 * step.sum())
         errors = np.abs(slope - expected).max(axis=1)
         assert np.all(errors <= 2e-3 * np.abs(expected).max(axis=1) + 1e-5 * np.abs(dl).max(axis=1))
-    y, cosmology = posterior.parameters.split(x)
-    kernel, nodes = posterior.response.at(cosmology), posterior.spectrum.nodes(y)
-    weights = np.random.default_rng(0).random(dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
-    pushed = np.sum(kernel.push(nodes, nodes[None]) * weights)
-    assert kernel.pull(nodes, weights) @ nodes == pytest.approx(pushed)
 
 
 def test_the_adjoint_is_the_transposed_jacobian(pair):
     posterior = posterior_of(pair[0])
     x = np.array([FLAT[name] for name in posterior.parameters.names])
-    (y, cosmology), (dl, jacobian) = posterior.parameters.split(x), posterior.linearised(x)
-    weights = np.random.default_rng(0).random(dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
-    expected = dict(
-        zip(posterior.parameters.names, np.tensordot(jacobian, weights, 2), strict=True)
+    posterior = posterior.refined(x)
+    (y, cosmology, tensors, *_), (dl, jacobian, _) = (
+        posterior.parameters.split(x),
+        posterior.linearised(x),
     )
-    nodes = posterior.spectrum.nodes(y)
-    for response, error in (
-        (posterior.response, 1e-6),
-        (posterior.response.quick(cosmology), 2e-3),
-    ):
-        found, back = response.at(cosmology).with_adjoint(nodes)
-        assert cosmic_variance(found[:, 2:], dl[:, 2:]) < error
-        by_nodes, by_r = back(weights)
-        by_y = posterior.spectrum.pull(y, by_nodes, nodes)[:5]
-        np.testing.assert_allclose(by_y, [expected[f"pps_{i + 1}"] for i in range(5)], error)
-        assert by_r == pytest.approx([expected["r"]], rel=1e-4)
+    weights = np.random.default_rng(0).random(dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
+    expected = dict(zip(posterior.names, np.tensordot(jacobian, weights, 2), strict=True))
+    kernel, nodes = posterior.response.at(cosmology, tensors), posterior.spectrum.coefficients(y)
+    assert cosmic_variance(kernel.spectra(nodes)[:, 2:], dl[:, 2:]) < 1e-6
+    by_nodes = kernel.vjp(nodes, weights)
+    assert by_nodes @ nodes == pytest.approx(
+        np.sum(kernel.linearised(nodes).jvp(nodes[None]) * weights)
+    )
+    by_y = posterior.spectrum.vjp(y, by_nodes, nodes)[:5]
+    np.testing.assert_allclose(by_y, [expected[f"pps_{i + 1}"] for i in range(5)], 1e-6)
 
 
 def test_narrow_features_match_camb_at_every_multipole():

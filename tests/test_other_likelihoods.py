@@ -189,7 +189,7 @@ def test_the_emulator_finds_the_posterior_in_wide_priors(inputs, best, monkeypat
     exact = get_model(info)
     info["theory"]["cobaya_pps.FastCl"]["emulate"] = True
     emulated = get_model(info)
-    table = emulated.theory["cobaya_pps.FastCl.cosmology"].source.linear
+    table = emulated.theory["cobaya_pps.FastCl.cosmology"].source.emulated
     found = fit_model(emulated)
     assert found.params["omch2"] == pytest.approx(best.params["omch2"], abs=best.sd["omch2"] / 3)
     centre = [found.params[name] for name in found.sampled]
@@ -237,11 +237,11 @@ def test_stock_camb_takes_a_rising_continuation_and_counts_what_it_rejects(versi
         (lambda u: 100 * np.sqrt((u - 0.2) ** 2 + 0.01), 100 * (np.sqrt(0.05) - 0.1)),
     ],
 )
-def test_an_opaque_likelihood_counts_no_more_misfit_than_it_has(function, misfit):
+def test_a_black_box_counts_no_more_misfit_than_it_has(function, misfit):
     dl, change = toy_spectra(40), np.zeros((1, 3, 41))
     change[0, 0, 10] = dl[0, 10]
-    opaque = BlackBox("one", lambda other, _: function(other[0, 10] / dl[0, 10] - 1), {0: 40})
-    bands = opaque.gaussian(dl, change)
+    box = BlackBox("one", lambda other, _: function(other[0, 10] / dl[0, 10] - 1), {0: 40})
+    bands = box.gaussian(dl, change)
     assert 0.6 * misfit < bands.chi2(dl) < 1.0001 * misfit  # The second's quadratic promises 89.
     skies = bands.mocks(dl, np.random.default_rng(0), 400)
     assert skies.chi2(dl).mean() == pytest.approx(1, abs=4 * np.sqrt(2 / 400))

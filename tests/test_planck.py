@@ -12,8 +12,8 @@ from helpers import INPUTS
 
 from cobaya_pps import make_report
 from cobaya_pps.bridge.adapters import as_bands, as_black_box
+from cobaya_pps.bridge.best_fit import posterior_of
 from cobaya_pps.bridge.external import external_likelihoods
-from cobaya_pps.bridge.trajectories import Landscape
 from cobaya_pps.models import inputs
 
 BEST = {"theta_MC_100": 1.04092, "ombh2": 0.02237, "omch2": 0.12, "tau": 0.0544}
@@ -47,16 +47,16 @@ def test_the_manuals_lines_keep_each_chi2_and_run_a_chain(real_planck, tmp_path)
     assert exact == ["planck_2018_highl_plik.TTTEEE_lite_native", "planck_2018_lensing.native"]
     (low,) = [other for other in external_likelihoods(model) if "lowl" in other.name]
     dl = model.theory["cobaya_pps.FastCl"].current_dl(True)
-    smooth, rng = as_black_box(low, [0], [1e-3]), np.random.default_rng(0)
+    smooth = as_black_box(low, {"A_planck": 1e-3}).given({"A_planck": 1.01})
+    rng = np.random.default_rng(0)
     for gain in (0.7, 1, 1.5):
-        sky = np.vstack([gain * dl, np.full(dl.shape[1], 1.01)])
-        value, gradient = smooth.with_slope(sky)
-        assert value == pytest.approx(low.of_spectra(sky, sky[-1, :1]), abs=0.2)
+        value, (gradient, pulls) = smooth.chi2(sky := gain * dl), smooth.gradients(sky)
+        assert value == pytest.approx(low.of_spectra(sky, np.array([1.01])), abs=0.2)
         step = 1e-8 * sky * rng.normal(size=sky.shape)
-        assert smooth.chi2(sky + step) - value == pytest.approx(np.sum(gradient * step), rel=1e-3)
+        found = smooth.given({"A_planck": 1.01 + 1e-9}).chi2(sky + step) - value
+        assert found == pytest.approx(np.sum(gradient * step) + 1e-9 * pulls["A_planck"], rel=1e-3)
     # The end of that likelihood's table is a hard edge, which no shorter step would avoid.
-    landscape = Landscape(model)
-    assert landscape.potential(landscape.best.x + 4 * np.eye(9)[0])[0] == np.inf
+    assert posterior_of(model).with_gradient(np.append(y, 1) + 4 * np.eye(9)[0])[0] == -np.inf
     (found,) = make_report(tmp_path / "run").chains
     assert {one.spectrum for one, _ in found.reconstruction.fits} == {0, 1, 2, 4}
     assert found.summary()["params"]["pps_6"]["mean"] == pytest.approx(y[5], abs=0.03)

@@ -53,13 +53,15 @@ def test_the_derivatives_hold_with_ripples():
     ripple = {"linear_oscillation": {"amplitude": 0.1, "frequency": 2000}}
     theory = both_theories({"lens_potential_accuracy": 0})[0]
     state = evaluated(theory, {"Cl": {"tt": 500}}, ripple).model.theory["cobaya_pps.FastCl"]
-    kernel, nodes = (state.current_state[name] for name in ("kernel", "nodes"))
+    kernel, nodes = (state.current_state[name] for name in ("kernel", "coefficients"))
     rng = np.random.default_rng(0)
-    dl, back = kernel.with_adjoint(nodes)
+    dl = kernel.spectra(nodes)
     weights = rng.normal(size=dl.shape) / np.abs(dl).max(axis=1, keepdims=True)
     for step in 1e-5 * nodes * rng.normal(size=(3, len(nodes))):
         change = (kernel.spectra(nodes + step) - kernel.spectra(nodes - step)) / 2
-        assert back(weights)[0] @ step == pytest.approx(np.sum(weights * change), rel=1e-4)
+        assert kernel.vjp(nodes, weights) @ step == pytest.approx(
+            np.sum(weights * change), rel=1e-4
+        )
 
 
 def matter(template, nonlinear=False, **settings):

@@ -130,7 +130,7 @@ def test_the_global_p_of_featureless_skies_is_uniform(analysis, monkeypatch):
 def test_a_ranges_confidence_is_uniform_on_featureless_skies(analysis):
     deconvolver, rng, found = analysis.deconvolver, np.random.default_rng(5), []
     template = analysis.nulls[0].template
-    kernel = analysis.setting.view.kernel(template.basis)
+    kernel = analysis.setting.run.kernel(template.basis)
     skies = analysis.likelihood.mocks(analysis.nulls[0].dl, rng, 120)
     for i in range(120):
         sky = skies.select(i)

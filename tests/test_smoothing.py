@@ -76,7 +76,7 @@ def setting():
 
 @pytest.mark.parametrize("data", ["polarised", "coupled"])
 def test_leave_one_out_equals_explicit_refits(setting, data, mock_wmap):
-    sky, dl = setting.likelihood, power_law(setting.view, setting.likelihood).dl
+    sky, dl = setting.likelihood, power_law(setting.run, setting.likelihood).dl
     if data == "coupled":
         sky = (
             load_wmap1(mock_wmap.folder, lmax=120).mocks(dl, np.random.default_rng(0), 1).select(0)
@@ -146,7 +146,7 @@ def test_a_rule_finds_the_strength_that_its_full_scores_do(bumpy, rule):
 def test_the_default_rule_recovers_a_bump_better_than_s_equals_n(bumpy):
     setting, truth = bumpy[1], over_power_law("", BUMP["spectrum"])
     fit, k = setting.deconvolver.reference, setting.deconvolver.k
-    dl = setting.view.spectra(truth.template, truth.params)
+    dl = setting.run.spectra(truth.template, truth.params)
     skies, errors = setting.likelihood.mocks(dl, np.random.default_rng(1), 24), {}
     for rule in ("evidence", "discrepancy"):
         y = choose(rule, fit, skies, 24).fits.y - np.log(1e10 * truth(np.log(k)))

@@ -48,18 +48,18 @@ def cases():
 @pytest.mark.parametrize(("spectrum", "y"), list(cases()))
 class TestEverySpectrum:
     def test_the_basis_reproduces_the_spectrum(self, spectrum, y):
-        through_basis = spectrum.basis.matrix(np.log(K)) @ spectrum.nodes(y)
+        through_basis = spectrum.basis.matrix(np.log(K)) @ spectrum.coefficients(y)
         np.testing.assert_allclose(through_basis, spectrum.power(y, K), rtol=2e-6)
 
     def test_the_jacobian_equals_differences(self, spectrum, y):
         steps = 1e-6 * np.eye(len(y))
-        differences = (spectrum.nodes(y + steps) - spectrum.nodes(y - steps)).T / 2e-6
-        np.testing.assert_allclose(dense(spectrum.nodes_jacobian(y)), differences, 1e-5, 1e-16)
+        differences = (spectrum.coefficients(y + steps) - spectrum.coefficients(y - steps)).T / 2e-6
+        np.testing.assert_allclose(dense(spectrum.jacobian(y)), differences, 1e-5, 1e-16)
 
-    def test_a_pull_is_the_jacobians_transpose(self, spectrum, y):
+    def test_the_vjp_is_the_jacobians_transpose(self, spectrum, y):
         batch, slopes = np.array([y, 1.02 * y]), np.cos(np.arange(2 * spectrum.basis.size))
-        found = spectrum.pull(batch, slopes.reshape(2, -1), spectrum.nodes(batch))[1]
-        expected = slopes.reshape(2, -1)[1] @ dense(spectrum.nodes_jacobian(batch[1]))
+        found = spectrum.vjp(batch, slopes.reshape(2, -1), spectrum.coefficients(batch))[1]
+        expected = slopes.reshape(2, -1)[1] @ dense(spectrum.jacobian(batch[1]))
         np.testing.assert_allclose(found, expected, 1e-9, 1e-22)
 
     def test_a_batch_equals_its_members(self, spectrum, y):
@@ -67,9 +67,9 @@ class TestEverySpectrum:
         np.testing.assert_allclose(spectrum.power(batch, K)[1, 2], spectrum.power(batch[1, 2], K))
 
     def test_what_is_not_finite_is_unphysical(self, spectrum, y):
-        assert spectrum.physical_nodes(y) is not None
+        assert np.isfinite(spectrum.physical_coefficients(y)).all()
         for value in (np.nan, np.inf):
-            assert spectrum.physical_nodes(np.append(value, y[1:])) is None
+            assert np.isnan(spectrum.physical_coefficients(np.append(value, y[1:]))).all()
 
 
 @pytest.mark.parametrize("boundary", ["not-a-knot", "natural"])
@@ -151,6 +151,9 @@ def test_cambs_spline_of_the_table_stays_positive_across_jumps(seed):
 
 
 def test_overflow_and_deep_dips_are_unphysical():
-    assert NodeSpectrum(Spline(KNOTS)).physical_nodes(np.full(7, 800.0)) is None
+    assert np.isnan(NodeSpectrum(Spline(KNOTS)).physical_coefficients(np.full(7, 800.0))).all()
     fixed = fixed_spectrum(BUMP)
-    assert fixed.template.physical_nodes(np.where(np.arange(6) == 3, -1.0001, fixed.params)) is None
+    assert (
+        fixed.template.physical_coefficients(np.where(np.arange(6) == 3, -1.0001, fixed.params))
+        is None
+    )

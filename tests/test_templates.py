@@ -47,11 +47,11 @@ def test_a_feature_has_its_formula_and_its_derivatives(name):
     fixed = fixed_spectrum(LAW | {name: options})
     template, y = fixed.template, fixed.params
     np.testing.assert_allclose(fixed(np.log(K)), POWER * factor, 1e-9, 1e-22)
-    through_basis = template.basis.matrix(np.log(K)) @ template.nodes(y)
+    through_basis = template.basis.matrix(np.log(K)) @ template.coefficients(y)
     np.testing.assert_allclose(through_basis / POWER, factor, atol=1e-4)
     steps = 1e-6 * np.eye(len(y))
-    differences = (template.nodes(y + steps) - template.nodes(y - steps)).T / 2e-6
-    np.testing.assert_allclose(template.nodes_jacobian(y), differences, 1e-5, 1e-15)
+    differences = (template.coefficients(y + steps) - template.coefficients(y - steps)).T / 2e-6
+    np.testing.assert_allclose(template.jacobian(y), differences, 1e-5, 1e-15)
 
 
 def test_the_features_together_give_cambs_spectra():
@@ -69,7 +69,9 @@ def test_a_functions_detail_is_found_without_being_told(centre, ln_width, height
         return 1 + height / (1 + ((np.log(k) - centre) / np.exp(ln_width)) ** 2) ** 2
 
     fixed = fixed_spectrum(LAW | {"function": {"value": shape, "factor": True}})
-    through_basis = fixed.template.basis.matrix(np.log(K)) @ fixed.template.nodes(fixed.params)
+    through_basis = fixed.template.basis.matrix(np.log(K)) @ fixed.template.coefficients(
+        fixed.params
+    )
     np.testing.assert_allclose(through_basis, POWER * shape(K), rtol=1e-3)
 
 

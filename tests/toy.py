@@ -6,14 +6,14 @@ from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.boltzmann.runs import derived_names
 from cobaya_pps.response.emulator import training as emulator
 from cobaya_pps.response.emulator.domain import Coordinates, Domain
-from cobaya_pps.response.exact import ExactResponse
+from cobaya_pps.response.exact import ExactKernels
 from cobaya_pps.response.kernel import Kernel
 from cobaya_pps.spectrum.nodes import NodeSpectrum
 from cobaya_pps.spectrum.scale import Scale
 from cobaya_pps.spectrum.spline import Spline
 
 
-class Toy(ExactResponse):
+class Toy(ExactKernels):
     """A closed form in place of CAMB, to test training and caching in no time."""
 
     def __init__(self, knots=3, lmax=60, ripple=0.0, fails_above=np.inf, gain=1.0, **args):

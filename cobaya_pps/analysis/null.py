@@ -26,7 +26,7 @@ class Null:
     ) -> None:
         self.name, self.template, self.likelihood = name, template, likelihood
         self._kernel, self.params = kernel, template.options.start
-        if template.physical_nodes(self.params) is None:
+        if np.isnan(template.physical_coefficients(self.params)[0]):
             raise ValueError(f"The null `{name}` is negative or not finite where its fit starts.")
         limits = template.options.limits
         if (own := self._restricted(limits)) is not None:
@@ -51,7 +51,7 @@ class Null:
 
     def spectra(self, params: Array) -> Array:
         """``dl`` for a batch of the template's parameters."""
-        return self._kernel.spectra(self.template.nodes(params))
+        return self._kernel.spectra(self.template.coefficients(params))
 
     def refit(self, skies: CmbLikelihood, count: int, released: bool) -> tuple[Array, Array]:
         """The parameters that fit each sky best, and whether each fit converged.

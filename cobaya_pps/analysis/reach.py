@@ -21,7 +21,7 @@ def reach(kernel_of: Callable[[Basis], Kernel], power_law: Null) -> tuple[float,
         Resolution.between(edges, 0),
         lambda ln_k: shape(ln_k)(power_law.params),
     )
-    slices = kernel_of(basis).push(np.ones(basis.size), np.eye(basis.size))
+    slices = kernel_of(basis).jvp(np.eye(basis.size))
     below = np.cumsum(power_law.likelihood.whiten(power_law.dl, slices), axis=0)
     seen = (np.linalg.norm(below, axis=1) > 1) & (np.linalg.norm(below[-1] - below, axis=1) > 1)
     if seen.sum() < 2:

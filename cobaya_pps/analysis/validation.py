@@ -74,7 +74,7 @@ class Validator:
             return Score(-2 * peak.ln_evidence(self._widths), None)
         if self._method == GCV:
             factor = (1 - peak.dof / self._data.size) ** -2
-            terms = self._data.conditionals(self._spectra(whole.y[0]))
+            terms = self._conditionals(whole.y[0])
             return Score(factor * float(whole.chi2[0]), factor * terms)
         if self._method == LEAVE_ONE_OUT:
             terms, folds = self._one_step(peak)
@@ -96,12 +96,12 @@ class Validator:
         terms[np.concatenate(folds)] = 0
         total = terms.sum()
         for fold, rest, x in zip(folds, rests, fits.y, strict=True):
-            dl = self._spectra(x)
+            dl, values = self._spectra(x), self._posterior.nuisance(x)
             # A fit to the rest may leave no valid model for these: the worst of predictions.
-            if not np.isfinite(whole := self._data.chi2(dl)):
+            if not np.isfinite(whole := self._data.given(values).chi2(dl)):
                 return np.inf
-            total += whole - rest.chi2(dl)
-            terms[list(fold)] = self._data.conditionals(dl)[list(fold)]
+            total += whole - rest.given(values).chi2(dl)
+            terms[list(fold)] = self._conditionals(x)[list(fold)]
         return float(total)
 
     def _one_step(self, peak: Laplace) -> tuple[Array, list[tuple[int, ...]]]:
@@ -113,8 +113,11 @@ class Validator:
             limit, highest = 0.1, np.argsort(leverages)[-2:]
             doubt[highest[leverages[highest] > 0.02]] = np.inf
         worst = np.argsort(-doubt)[:_MOST_REFITS]
-        terms = self._data.conditionals(self._spectra(peak.x)) + growth
+        terms = self._conditionals(peak.x) + growth
         return terms, [(ell,) for ell in worst[doubt[worst] > limit].tolist()]
+
+    def _conditionals(self, x: Array) -> Array:
+        return self._data.given(self._posterior.nuisance(x)).conditionals(self._spectra(x))
 
     def _spectra(self, x: Array) -> Array:
         dl = self._posterior.spectra(x)
@@ -131,7 +134,8 @@ def one_by_one(posterior: Posterior) -> Fitter:
             own = replace(posterior, likelihood=likelihood, strength=strength)
             best = minimise(own, start=start[0])
             dl = own.spectra(best.x)
-            rows.append((best.x, np.inf if dl is None else likelihood.chi2(dl), best.converged))
+            chi2 = np.inf if dl is None else likelihood.given(own.nuisance(best.x)).chi2(dl)
+            rows.append((best.x, chi2, best.converged))
         return Fits(*map(np.array, zip(*rows, strict=True)))
 
     return fit

@@ -1,6 +1,6 @@
 """Cobaya's own likelihoods in forms that a fit can differentiate."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from cobaya.likelihoods.planck_2018_lowl.EE import EE as LowEE
 from scipy import sparse
 
 from cobaya_pps.arrays import EE, PP, Array
+from cobaya_pps.bridge import internals
 from cobaya_pps.bridge.boltzmann.provided import SPECTRUM_ROWS
 from cobaya_pps.bridge.external import ExternalLikelihood
 from cobaya_pps.likelihoods import band_files
@@ -31,48 +32,50 @@ def as_bands(external: ExternalLikelihood) -> Bands | None:
         bands = _cmb_likes(likelihood)
     else:
         return None
-    if external.params:
-        bands.powers = {row: np.array([2.0]) for row in bands.windows if row < PP}
+    bands.powers = {name: dict.fromkeys(range(PP), 2.0) for name in external.params}
     shape = (max(*external.reads, bands.n_spectra - 1, 2) + 1, max(external.reads.values()) + 1)
     trial = np.random.default_rng(0).uniform(1, 2, shape)
     trial[PP:] *= 1e-7
     calibration = np.full(len(external.params), 1.01)
     theirs = external.of_spectra(trial, calibration)
-    return bands if np.isclose(bands.chi2(trial, calibration), theirs, rtol=1e-9) else None
+    ours = bands.given(dict(zip(external.params, calibration, strict=True))).chi2(trial)
+    return bands if np.isclose(ours, theirs, rtol=1e-9) else None
 
 
-def as_black_box(
-    external: ExternalLikelihood, slots: Sequence[int], scales: Sequence[float]
-) -> BlackBox:
+def as_black_box(external: ExternalLikelihood, scales: Mapping[str, float]) -> BlackBox:
     """Planck's low-l EE is interpolated, since the steps of its table hide its slope."""
-    whole = BlackBox(external.name, external.of_spectra, external.reads, slots, scales)
+    whole = BlackBox(
+        external.name, external.of_spectra, external.reads, {n: scales[n] for n in external.params}
+    )
     if getattr(type(external.likelihood), "log_likelihood", None) is not LowEE.log_likelihood:
         return whole
     table = _LowEE(external.likelihood)
-    return replace(whole, function=table.chi2, slope=table.slope)
+    return replace(whole, function=table.chi2, slope=table.slope, takes_batches=True)
 
 
 class _LowEE:
     def __init__(self, likelihood: Any) -> None:
-        self._table, self._step = -2 * likelihood.probEE, likelihood._stepEE
+        self._table, self._step, first = internals.low_ee_table(likelihood)
         self._columns = np.arange(self._table.shape[1])
-        self._ell = likelihood._lmin + self._columns
+        self._measured = (..., EE, slice(first, first + len(self._columns)))
 
-    def chi2(self, dl: Array, calibration: Array) -> float:
+    def chi2(self, dl: Array, calibration: Array) -> Array:
         places, rows, rises = self._located(dl, calibration)
-        if not (places.min() > 0 and places.max() < len(self._table)):
-            return np.inf
-        return float(np.sum(self._table[rows, self._columns] + (places - 0.5 - rows) * rises))
+        total = np.sum(self._table[rows, self._columns] + (places - 0.5 - rows) * rises, axis=-1)
+        return np.where(((places > 0) & (places < len(self._table))).all(axis=-1), total, np.inf)
 
     def slope(self, dl: Array, calibration: Array) -> tuple[Array, Array]:
         (places, _, rises), by_dl = self._located(dl, calibration), np.zeros(dl.shape)
-        by_dl[EE, self._ell] = rises / (self._step * np.prod(calibration) ** 2)
-        return by_dl, -2 * rises.dot(places) / calibration
+        by_dl[self._measured] = rises / self._unit(calibration)
+        return by_dl, -2 * np.vecdot(rises, places)[..., None] / calibration
+
+    def _unit(self, calibration: Array) -> Array:
+        return self._step * np.prod(calibration, axis=-1, keepdims=True) ** 2
 
     def _located(self, dl: Array, calibration: Array) -> tuple[Array, Array, Array]:
         """Each multipole's place in the table, the row below that, and the rise to the next."""
-        places = dl[EE, self._ell] / (self._step * np.prod(calibration) ** 2)
-        rows = np.clip((places - 0.5).astype(int), 0, len(self._table) - 2)
+        places = dl[self._measured] / self._unit(calibration)
+        rows = np.fmin(np.fmax(places - 0.5, 0), len(self._table) - 2).astype(int)
         return places, rows, self._table[rows + 1, self._columns] - self._table[rows, self._columns]
 
 

@@ -98,7 +98,7 @@ def fit_with_posterior(model: Model) -> tuple[FitResult, Posterior]:
         raise ValueError("The model has no sampled parameter to fit.")
     with blas_threads(model.prior.d()):
         source = camb_theory(model).for_fits()
-        posterior = make_posterior(model, source)
+        posterior = make_posterior(model, source).with_strength_held()
         best, parameters = find_peak(posterior, source.is_costly), posterior.parameters
         covariance = best.covariance(parameters)
     # Not cached: the sources that `camb` keeps for lensing do not survive the runs of the fit.
@@ -112,7 +112,7 @@ def fit_with_posterior(model: Model) -> tuple[FitResult, Posterior]:
         params={name: float(value) for name, value in values.items()},
         sampled=list(parameters.names),
         covariance=covariance,
-        penalty=posterior.penalty_at(best.x),
+        penalty=float(posterior.penalty_at(best.x)),
         at_bound=list(compress(parameters.names, parameters.at_bound(best.x))),
         iterations=best.iterations,
         simulated=has_mock_data(model),
@@ -134,7 +134,7 @@ def failure(best: Optimum) -> str:
 
 def posterior_of(model: Model) -> Posterior:
     """The posterior of `model`, whether `FastCl` or stock ``camb`` computes its spectra."""
-    return make_posterior(model, camb_theory(model).for_fits())
+    return make_posterior(model, camb_theory(model))
 
 
 def camb_theory(model: Model) -> CambTheory:

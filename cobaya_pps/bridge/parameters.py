@@ -1,8 +1,8 @@
 """The sampled parameters of a Cobaya model, and the inputs that users' lambdas make of them."""
 
-import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -12,8 +12,9 @@ from scipy import sparse
 from scipy.optimize import least_squares
 from scipy.stats import qmc
 
-from cobaya_pps.arrays import Array, Matrix
-from cobaya_pps.posteriors.posterior import Parameters
+from cobaya_pps.arrays import Array, Matrix, apply
+from cobaya_pps.bridge import internals
+from cobaya_pps.posteriors.parameters import Inputs, Parameters
 from cobaya_pps.response.emulator.domain import Coordinates
 from cobaya_pps.spectrum.base import Spectrum
 
@@ -60,7 +61,7 @@ def explore(model: Model, inputs: Sequence[str], box: Array) -> Array:
 def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates) -> Array:
     """Each parameter's `ref`; without one, what makes CAMB's `inputs` most nearly standard."""
     box, prior = prior_box(model), model.prior
-    x = np.array([ref if isinstance(ref, Real) else ref.median() for ref in prior.ref_pdf], float)
+    x = np.array([_median(ref) for ref in prior.ref_pdf], float)
     free = [i for i in drivers(model, inputs) if np.isnan(x[i])]
     for i in np.flatnonzero(np.isnan(x)):
         x[i] = prior.pdf[i].median()
@@ -70,9 +71,7 @@ def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates
         def distance(fractions: Array) -> Array:
             x[free] = low + fractions * (high - low)
             cosmology = input_values(model, inputs, x)
-            offset = (
-                np.array(coordinates.of(coordinates.physical(cosmology))) - coordinates.standard
-            )
+            offset = coordinates.of(cosmology) - coordinates.standard
             scaled = np.nan_to_num(offset / np.diff(coordinates.limits)[:, 0], posinf=9, neginf=-9)
             return np.append(scaled, 1e-3 * (x[free] - middle) / (high - low))
 
@@ -81,81 +80,113 @@ def starting_point(model: Model, inputs: Sequence[str], coordinates: Coordinates
     return np.clip(x, *prior.bounds().T)
 
 
-class ModelParameters(Parameters):
-    """The sampled parameters of `model`, from which the spectrum's and CAMB's inputs follow.
+def _median(ref: Any) -> Any:
+    """SciPy's own takes a tenth of a second for the Gaussians of 500 bins."""
+    if isinstance(ref, Real):
+        return ref
+    return ref.kwds.get("loc", 0) if ref.dist.name == "norm" else ref.median()
 
-    The `further` inputs, of tensors and likelihoods, come after CAMB's in a cosmology.
+
+class ModelParameters(Parameters):
+    """The sampled parameters of `model`, from which the inputs called `inputs` follow.
+
+    Attributes
+    ----------
+    through_lambdas
+        The indices of those that an input reads through a function.
     """
 
     def __init__(
-        self,
-        model: Model,
-        spectrum_inputs: Sequence[str],
-        spectrum: Spectrum,
-        camb: Any,
-        further: Sequence[str] = (),
+        self, model: Model, inputs: Inputs, spectrum: Spectrum, coordinates: Coordinates
     ) -> None:
         names, bounds = list(model.parameterization.sampled_params()), model.prior.bounds()
-        inputs = [*spectrum_inputs, *camb.varying, *further]
         spread = np.diff(prior_box(model))[:, 0] / 4
         index = {name: i for i, name in enumerate(names)}
-        for name, natural in zip(spectrum_inputs, spectrum.spread, strict=True):
+        for name, natural in zip(inputs.spectrum, spectrum.spread, strict=True):
             if name in index:
                 spread[index[name]] = min(spread[index[name]], natural)
-        start = starting_point(model, camb.varying, camb.coordinates)
-        super().__init__(names, start, bounds[:, 0], bounds[:, 1], spread, len(spectrum_inputs))
-        scanned = drivers(model, [spectrum_inputs[i] for i in spectrum.scanned])
-        self.scanned = [i for i in scanned if np.isfinite(bounds[i]).all()]
-        # Only inputs that come from a lambda need Cobaya, and differences. It keeps the values that
-        # it is not given, so a copy can be given just those that matter.
-        self._constants = input_values(model, inputs, start)
-        self._lambdas = copy.copy(model.parameterization)
-        own = [row for row, name in enumerate(inputs) if name in index]
-        self._rows, self._columns = np.array([own, [index[inputs[row]] for row in own]], dtype=int)
-        made = [row for row, name in enumerate(inputs) if name not in index]
-        made = [row for row in made if drivers(model, [inputs[row]])]
-        self._made, self._made_names = np.array(made, dtype=int), [inputs[row] for row in made]
-        self.through_lambdas = np.array(drivers(model, self._made_names), dtype=int)
-        self._given = [names[i] for i in self.through_lambdas]
+        start = starting_point(model, inputs.cosmology, coordinates)
+        scanned = drivers(model, [inputs.spectrum[i] for i in spectrum.scanned])
+        super().__init__(
+            names,
+            start,
+            bounds[:, 0],
+            bounds[:, 1],
+            spread,
+            Inputs(*map(len, inputs)),
+            [i for i in scanned if np.isfinite(bounds[i]).all()],
+            inputs.nuisance,
+            {i: pdf for i, pdf in enumerate(model.prior.pdf) if pdf.dist.name != "uniform"},
+        )
+        flat = list(itertools.chain(*inputs))
+        own = [row for row, name in enumerate(flat) if name in index]
+        self._sources = np.array([index.get(name, 0) for name in flat], dtype=int)
+        entries = np.ones(len(own)), (own, self._sources[own])
+        self._direct = sparse.csr_array(entries, (len(flat), len(names)))
+        self._gathered = self._direct.T
+        self._others = [row for row, name in enumerate(flat) if name not in index]
+        self._constants = input_values(model, flat, start)[self._others]
+        self._made = [row for row in self._others if drivers(model, [flat[row]])]
+        made_names = [flat[row] for row in self._made]
+        self.through_lambdas = np.array(drivers(model, made_names), dtype=int)
+        self._lambdas = internals.input_functions(model, made_names)
+        self._fixed = dict(model.parameterization.to_input(start))
+        self._takes_arrays = False
+        self._takes_arrays = self._probe()
         # The usual priors are far wider than any range over which the spectra could be linear.
-        rates = abs(self.split_jacobian(start)[1][: len(camb.varying)].toarray())
-        widths = np.array([np.diff(axis.limits).item() / 4 for axis in camb.coordinates.axes])
+        rates = abs(self.jacobian(start).cosmology.toarray())
+        widths = np.array([np.diff(axis.limits).item() / 4 for axis in coordinates.axes])
         with np.errstate(divide="ignore", invalid="ignore"):
             self.spread = np.fmin(spread, np.fmin.reduce(widths[:, None] / rates, initial=np.inf))
 
-    def split(self, x: Array) -> tuple[Array, Array]:
-        values = self._constants.copy()
-        values[self._rows] = x[self._columns]
-        if self._given:
-            values[self._made] = self._make(x[self.through_lambdas].tolist())
-        return super().split(values)
+    def vjp(self, x: Array, slopes: Inputs) -> Array:
+        slope = np.concatenate(slopes, axis=-1)
+        result = apply(self._gathered, slope)
+        if (by_made := slope[..., self._made]).any():
+            result[..., self.through_lambdas] += np.matvec(self._rates(x), by_made)
+        return result
 
-    def with_adjoint(self, x: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
-        def back(slope: Array) -> Array:
-            result = np.bincount(self._columns, slope[self._rows], len(x)).astype(float, copy=False)
-            if self._given:
-                result[self.through_lambdas] += self._rates(x).dot(slope[self._made])
-            return result
+    def _values(self, x: Array) -> Array:
+        values = x.take(self._sources, axis=-1) if self.names else np.empty(len(self._sources))
+        values[..., self._others] = self._constants
+        if self._made:
+            values[..., self._made] = self._make(x[..., self.through_lambdas])
+        return values
 
-        return *self.split(x), back
-
-    def split_jacobian(self, x: Array) -> tuple[Matrix, Matrix]:
+    def _jacobian(self, x: Array) -> Matrix:
+        if not self._made:
+            return self._direct
         columns, rows = np.meshgrid(self.through_lambdas, self._made, indexing="ij")
-        values = np.append(np.ones(len(self._rows)), self._rates(x))
-        places = np.append(self._rows, rows), np.append(self._columns, columns)
-        jacobian = sparse.csr_array((values, places), shape=(len(self._constants), len(x)))
-        jacobian.eliminate_zeros()
-        return jacobian[: self.n_spectrum], jacobian[self.n_spectrum :]
+        entries = self._rates(x).ravel(), (rows.ravel(), columns.ravel())
+        return self._direct + sparse.csr_array(entries, self._direct.shape)
 
-    def _make(self, given: list[float]) -> list[float]:
-        values = self._lambdas.to_input(dict(zip(self._given, given, strict=True)))
-        return [values[name] for name in self._made_names]
+    def _make(self, given: Array) -> Array:
+        """The lambdas, for a batch of the parameters `through_lambdas`."""
+        points = given.reshape(-1, given.shape[-1])
+        names = [self.names[i] for i in self.through_lambdas]
+
+        def at(values: Any) -> list[Any]:
+            return self._lambdas(self._fixed | dict(zip(names, values, strict=True)))
+
+        made = np.array(at(points.T)).T if self._takes_arrays else np.array([*map(at, points)])
+        return made.reshape(*given.shape[:-1], -1)
+
+    def _probe(self) -> bool:
+        """Whether the lambdas give for arrays what they give for each number."""
+        own = self.through_lambdas
+        trial = self.start[own] + np.linspace(-1, 1, 7)[:, None] * self.spread[own]
+        trial = np.clip(trial, self.lower[own], self.upper[own])
+        with suppress(Exception), np.errstate(all="ignore"):  # They may raise anything for arrays.
+            expected, self._takes_arrays = self._make(trial), True
+            return np.allclose(self._make(trial), expected, 1e-13, 0, equal_nan=True)
+        return False
 
     def _rates(self, x: Array) -> Array:
         """The derivatives of the lambdas, with a row for each of `through_lambdas`."""
         own = self.through_lambdas
         steps = 1e-7 * self.spread[own]
-        steps[x[own] + steps > self.upper[own]] *= -1
-        points = (x[own] + np.eye(len(own) + 1, len(own)) * steps).tolist()
-        values = np.array([self._make(point) for point in points])
-        return (values[:-1] - values[-1]) / steps[:, None]
+        steps = np.where(x[..., own] + steps > self.upper[own], -steps, steps)
+        values = self._make(
+            x[..., None, own] + np.eye(len(own) + 1, len(own)) * steps[..., None, :]
+        )
+        return (values[..., :-1, :] - values[..., -1:, :]) / steps[..., None]

@@ -19,6 +19,7 @@ from cobaya_pps.arrays import Array
 from cobaya_pps.bridge.run.guest import public
 from cobaya_pps.bridge.run.stored_rows import BURN_IN, drop_unfinished_row
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.inference.hmc.progress import least_effective_samples
 from cobaya_pps.io import files
 from cobaya_pps.models import inputs
 
@@ -73,10 +74,10 @@ class Chain:
         if not self.is_markov:  # Nested samples are independent, but in order of likelihood.
             count = float(self.weights.sum() ** 2 / np.sum(self.weights**2))
             return {name: count if np.ptp(self[name]) else np.inf for name in self.params}
-        counts = effective_samples(
-            [table[self.params].to_numpy(float) for table in tables],
-            [table["weight"].to_numpy(float) for table in tables],
-        )
+        rows = [table[self.params].to_numpy(float) for table in tables]
+        weights = [table["weight"].to_numpy(float) for table in tables]
+        is_batch = "max_warm_up" in self.sampler
+        counts = (least_effective_samples if is_batch else effective_samples)(rows, weights)
         return dict(zip(self.params, counts.tolist(), strict=True))
 
     def upgrades(self, camb: str | None) -> list[str]:

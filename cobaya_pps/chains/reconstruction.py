@@ -25,7 +25,6 @@ from cobaya_pps.chains.chain import Chain
 from cobaya_pps.components.fast_cl import FastCl
 from cobaya_pps.components.smoothness import Smoothness
 from cobaya_pps.inference.chains import systematic_picks
-from cobaya_pps.likelihoods.bands import Bands
 from cobaya_pps.likelihoods.base import Measurement
 from cobaya_pps.models import inputs
 from cobaya_pps.spectrum.coverage import feature_width
@@ -169,9 +168,7 @@ def _best_spectra(model: Model, x: Array) -> list[tuple[Measurement, Array]]:
     for core, nuisance, lensed in shown:
         cls = (model.provider.get_Cl if lensed else model.provider.get_unlensed_Cl)(True)
         dl = np.array([cls[name] for name in ALL_SPECTRA[: max(core.n_spectra, 3)]])
-        if nuisance and isinstance(core, Bands):
-            values = np.pad(input_values(model, nuisance, x), (0, dl.shape[1] - len(nuisance)))
-            core, dl = core.reading(range(len(nuisance))), np.vstack([dl, values])
+        core = core.given(dict(zip(nuisance, input_values(model, nuisance, x), strict=True)))
         fits += [(measurement, dl) for measurement in core.measurements(dl)]
     return fits
 

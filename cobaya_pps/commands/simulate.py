@@ -136,14 +136,14 @@ def _truth(fiducial: FiducialModel, option: Any) -> tuple[Spectrum, Array, Array
     of_sky = (fiducial.truth.template, fiducial.truth.params) if fiducial.truth else None
     known = fiducial.template if fiducial.is_own else of_sky
     if option is None and known:
-        view = fiducial.view([known[0].basis.resolution], lmax=TT_LMAX)
+        run = fiducial.run([known[0].basis.resolution], lmax=TT_LMAX)
     else:
-        view = fiducial.view([over_power_law("spectrum", option).resolution], lmax=TT_LMAX)
+        run = fiducial.run([over_power_law("spectrum", option).resolution], lmax=TT_LMAX)
         assert fiducial.likelihood is not None
-        fitted = power_law(view.about(*fiducial.template), fiducial.likelihood)
+        fitted = power_law(run.about(*fiducial.template), fiducial.likelihood)
         fixed = over_power_law("spectrum", option, fitted)
         known = fixed.template, fixed.params
-    return *known, view.spectra(*known)[:3]
+    return *known, run.spectra(*known)[:3]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 min_ess: 1000
 # and a rank-normalised split R-hat below this
 max_rhat: 1.05
-# Or stop at this many samples in each chain
+# Or stop at this many rows in the file of each process
 max_samples: .inf
-# The most trajectories to spend on tuning. None of them is stored
+# The most trajectories of each chain to spend on tuning. None of them is stored
 max_warm_up: 1000
 # Seconds between writes of the chain
 output_every: 10

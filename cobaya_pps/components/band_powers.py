@@ -116,16 +116,11 @@ class BandPowers(CmbComponent):
         bands = bands.only(self._selection(bands))
         if bands.n_spectra > BB and not self.lensed:
             raise ValueError("`bb` and `pp` need `lensed: true`.")
-        entries = {
+        bands.powers = {
             str(name): _by_row(f"calibration.{name}", powers, checks.number)
             for name, powers in checks.mapping("calibration", calibration).items()
         }
-        self.nuisance = list(entries)
-        bands.powers = {
-            row: np.array([powers.get(row, 0.0) for powers in entries.values()])
-            for row in bands.windows
-            if entries
-        }
+        self.nuisance = list(bands.powers)
         return bands
 
     def get_can_support_params(self) -> Sequence[str]:
@@ -135,14 +130,6 @@ class BandPowers(CmbComponent):
         with logged(self):
             if missing := [name for name in self.nuisance if name not in self.input_params]:
                 raise ValueError(f"`calibration` names `{missing[0]}`, which `params` lacks.")
-
-    def core_reading(self, slots: Sequence[int]) -> CmbLikelihood:
-        assert isinstance(self.core, Bands)
-        return self.core.reading(slots)
-
-    def chi2_of(self, core: Any, dl: Array, params: Mapping[str, float]) -> float:
-        calibration = np.array([params[name] for name in self.nuisance])
-        return float(core.chi2(dl, calibration)) if calibration.min(initial=1) > 0 else np.inf
 
     def _read(self, dataset: _Dataset) -> Bands:
         for option in ("bins", "windows", "covariance"):

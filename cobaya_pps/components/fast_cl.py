@@ -117,20 +117,24 @@ class FastCl(Component):
         cosmology.rejections.tried += 1
         if not cosmology.wanted.lmax:
             return True
-        kernel, nodes = cosmology.get_pps_kernel(), self._theory.get_pps_nodes()
+        kernel, coefficients = cosmology.get_pps_kernel(), self._theory.get_pps_nodes()
         if self._theory.tensor_inputs:
             kernel = kernel.given(self._theory.tensor_values())
         try:
-            state["dl"], state["kernel"], state["nodes"] = kernel.spectra(nodes), kernel, nodes
+            state["dl"], state["kernel"], state["coefficients"] = (
+                kernel.spectra(coefficients),
+                kernel,
+                coefficients,
+            )
         except CosmologyError as error:
             return cosmology.reject(error, self.provider.params, at_once=True)
         if "sigma8" in self.output_params:
-            state["derived"] = {"sigma8": kernel.sigma8(nodes)}
+            state["derived"] = {"sigma8": kernel.sigma8(coefficients)}
         return True
 
     def get_param(self, p: str) -> float:
         """sigma8, for the current P(k)."""
-        return float(self.current_state["kernel"].sigma8(self.current_state["nodes"]))
+        return float(self.current_state["kernel"].sigma8(self.current_state["coefficients"]))
 
     def current_dl(self, lensed: bool) -> Array:
         """The current ``dl``, in FIRAS-calibrated uK^2. It must not be changed."""
@@ -139,7 +143,7 @@ class FastCl(Component):
             return state["dl"]
         if lensed:
             raise LoggedError(self.log, "No lensed spectra were computed: require `Cl` first.")
-        return state["kernel"].unlensed(state["nodes"])[:PP]
+        return state["kernel"].unlensed(state["coefficients"])[:PP]
 
     def get_Cl(self, ell_factor: bool = False, units: str = "FIRASmuK2") -> dict[str, Array]:
         """The lensed spectra with any tensors, and the potential, as from Cobaya's ``camb``."""
@@ -157,7 +161,7 @@ class FastCl(Component):
         """As `get_Cl`, without tensors."""
         dl, state = self.current_dl(True), self.current_state
         if count := len(self._theory.tensor_inputs):
-            dl = state["kernel"].given(np.zeros(count)).spectra(state["nodes"], trust=True)
+            dl = state["kernel"].given(np.zeros(count)).spectra(state["coefficients"])
         return self._as_cls(dl, ell_factor, units)
 
     def _as_cls(self, dl: Array, ell_factor: bool, units: str) -> dict[str, Array]:

@@ -1,7 +1,9 @@
 """The `HMC` component."""
 
 import math
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +17,27 @@ from cobaya.yaml import yaml_dump
 
 from cobaya_pps import __version__, checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.bridge import internals
 from cobaya_pps.bridge.bases.component import logged
 from cobaya_pps.bridge.run.stored_rows import check_last_row, is_statistic, prepare_to_resume
-from cobaya_pps.bridge.trajectories import Landscape
+from cobaya_pps.bridge.sampling import Sampling
+from cobaya_pps.inference.hmc.layout import BLOCK, CHAINS
 from cobaya_pps.inference.hmc.progress import Progress, assess
-from cobaya_pps.inference.hmc.sampler import Nuts, Tally
-from cobaya_pps.inference.hmc.warm_up import warm_up
-from cobaya_pps.io import files
+from cobaya_pps.inference.hmc.sampler import Tally
+from cobaya_pps.inference.hmc.tuning import Tuning
+from cobaya_pps.io import archives, files
 from cobaya_pps.parallel import blas_threads
 
-_FIRST_CHECK = 100
+_TUNING = "tuning.npz"
+_FIRST_CHECK = BLOCK * CHAINS
+_SPARE, _LEAST_GROWTH = 1.1, 0.15  # A check costs as much as some tens of rows.
 _MOST_IN_COVMAT = 200  # Beyond this many parameters, writing it at each check would be slow.
 
 
 class HMC(Sampler):
     r"""
-    The No-U-Turn sampler \cite{Hoffman2014} of mici \cite{Mici}, in coordinates whitened by
-    the penalised best fit, stopped by rank-normalised diagnostics \cite{Vehtari2021}.
+    Hamiltonian Monte Carlo \cite{Neal2011} with many chains as one batch, in coordinates whitened
+    by the penalised best fit, stopped by rank-normalised diagnostics \cite{Vehtari2021}.
     """
 
     seed: Any
@@ -40,11 +46,9 @@ class HMC(Sampler):
     max_samples: float
     max_warm_up: int
     output_every: float
-    _rng: np.random.Generator
 
-    _at_resume_prefer_new = (
-        *Sampler._at_resume_prefer_new,
-        *("min_ess", "max_rhat", "max_samples", "max_warm_up", "output_every", "seed"),
+    _at_resume_prefer_new = internals.prefer_new(
+        Sampler, "min_ess", "max_rhat", "max_samples", "max_warm_up", "output_every", "seed"
     )
     # These read no more of a sampler than its collection, its progress and its temperature.
     samples, products = CobayaMCMC.samples, CobayaMCMC.products
@@ -75,32 +79,42 @@ class HMC(Sampler):
                     f"The run had {before} parallel chains, and now has {mpi.size()}. Resume it "
                     f"with `mpirun -n {before}`."
                 )
-            self._landscape = Landscape(self.model)
-        name, resuming = str(1 + mpi.rank()), self.output.is_resuming()
+            resuming = self.output.is_resuming()
+            with blas_threads(self.model.prior.d()):
+                self._sampling = Sampling(self.model, self._stored_tuning(), self.max_warm_up)
+        if trajectories := self._sampling.pilot.trajectories:
+            self.mpi_info("Warmed up in %d trajectories of each chain.", trajectories)
         prepare_to_resume(self.output)
         self.collection = SampleCollection(
-            self.model, self.output, 1000, name, resuming=resuming, sample_type="mcmc"
-        )
-        # A stream of its own for each length of the stored chain, so a resumed run repeats none.
-        self._rng = np.random.default_rng(
-            [*self._rng.integers(2**32, size=4), len(self.collection)]
+            internals.with_plain_ranges(self.model),
+            self.output,
+            1000,
+            str(1 + mpi.rank()),
+            resuming=resuming,
+            sample_type="mcmc",
         )
         with logged(self):
             check_last_row(self.model, self.collection)
+        self._write_tuning()
         if not resuming:
             self._write_checkpoint(math.inf)
 
     def run(self) -> None:
         with mpi.ProcessState(self), blas_threads(self.model.prior.d()):
-            chain, more = None, self._check(Tally())
+            if more := self._check(Tally()):
+                # A stream of its own for each length of the chain, so a resumed run repeats none.
+                seeds = [*internals.generator(self).integers(2**32, size=4), len(self.collection)]
+                with logged(self):
+                    stored = self._rows()[:, : self.model.prior.d()]
+                    self._sampling.start(stored, np.random.default_rng(seeds))
             while more:
-                chain = chain or self._start()
                 try:
-                    self._extend(chain, more)
+                    self._extend(more)
                 finally:
                     self.collection.out_update()
-                more = self._check(chain.tally)
-                chain.steady()
+                if more := self._check(self._sampling.chains.tally):
+                    self._sampling.steady(self.progress[-1])
+                    self._write_tuning()
         self._conclude()
 
     def get_version(self) -> str:
@@ -108,30 +122,39 @@ class HMC(Sampler):
 
     @classmethod
     def output_files_regexps(cls, output: Any, info: Any = None, minimal: bool = False) -> Any:
-        return CobayaMCMC.output_files_regexps(output, info, minimal)
+        found = CobayaMCMC.output_files_regexps(output, info, minimal)
+        tuning = re.compile(output.prefix_regexp_str + re.escape(_TUNING) + "$")
+        return found if minimal else [*found, (tuning, None)]
 
-    def _start(self) -> Nuts:
-        last = self._rows()[-1, : self.model.prior.d()] if len(self.collection) else None
-        with logged(self):
-            chain = self._landscape.chain(self._rng, last)
-        self.mpi_info("Warming up.")
-        self.log.info("Warmed up in %d trajectories.", warm_up(chain, self.max_warm_up))
-        return chain
+    def _path(self, name: str) -> Path:
+        checkpoint = Path(self.checkpoint_filename())
+        return checkpoint.with_name(checkpoint.name.removesuffix("checkpoint") + name)
 
-    def _extend(self, chain: Nuts, count: int) -> None:
-        written, start = time.monotonic(), chain.x
-        for _ in range(count):
-            chain.step()
-            self.collection.add(chain.x, logpost=chain.found)
+    def _stored_tuning(self) -> Tuning | None:
+        """That of the chain being resumed, unless its model may have changed."""
+        run, found = internals.current_run(), None
+        if self.output.is_resuming() and mpi.is_main_process() and not (run and run.allows_changes):
+            with suppress(FileNotFoundError, archives.Damaged):  # It then warms up again.
+                found = Tuning.load(self._path(_TUNING))
+        return mpi.share(found)
+
+    def _write_tuning(self) -> None:
+        if self.output and mpi.is_main_process():
+            self._sampling.tuning.save(self._path(_TUNING))
+
+    def _extend(self, count: int) -> None:
+        written, start = time.monotonic(), self._sampling.chains.state.x.copy()
+        end = len(self.collection) + count
+        while (first := len(self.collection)) < end:
+            for x, found in self._sampling.rows(first, end - first):
+                self.collection.add(x, logpost=found)
             if time.monotonic() - written >= self.output_every:
                 self.collection.out_update()
                 written = time.monotonic()
                 mpi.check_errors()
-        if chain.x is start and count >= _FIRST_CHECK:
+        if np.array_equal(self._sampling.chains.state.x, start) and count >= _FIRST_CHECK:
             raise LoggedError(
-                self.log,
-                "The chain has not moved in %d trajectories. Use `cobaya_pps.MCMC`.",
-                count,
+                self.log, "No chain has moved in %d samples. Use `cobaya_pps.MCMC`.", count
             )
 
     def _names(self) -> list[str]:
@@ -145,8 +168,13 @@ class HMC(Sampler):
         """Report on all the chains, and say how many more samples each should take."""
         chains, tallies = zip(*mpi.allgather((self._rows(), tally)), strict=True)
         length = min(map(len, chains))
-        if length < min(_FIRST_CHECK, self.max_samples):
-            return int(min(_FIRST_CHECK, self.max_samples))
+        # Rows are at best independent, so fewer could not be enough.
+        least = min(
+            max(_FIRST_CHECK, min(_SPARE * self.min_ess / mpi.size(), 5 * _FIRST_CHECK)),
+            self.max_samples,
+        )
+        if length < least:
+            return int(min(BLOCK * math.ceil(least / BLOCK), self.max_samples)) - length
         now = assess(self._names(), self.model.prior.d(), chains, tallies)
         self.progress.append(now)
         self.converged = now.ess >= self.min_ess and now.rhat < self.max_rhat
@@ -154,9 +182,9 @@ class HMC(Sampler):
         if self.output and mpi.is_main_process():
             now.append_to(Path(self.progress_filename()))
         self._write_checkpoint(now.rhat)
-        growth = np.clip(self.min_ess / max(now.ess, 1) - 1, 0.08, 2)
-        left = max(self.max_samples - length, 0)
-        return 0 if self.converged else int(min(math.ceil(growth * length), left))
+        growth = np.clip(_SPARE * self.min_ess / max(now.ess, 1) - 1, _LEAST_GROWTH, 2)
+        more = min(BLOCK * math.ceil(growth * length / BLOCK), max(self.max_samples - length, 0))
+        return 0 if self.converged else int(more)
 
     def _write_checkpoint(self, rhat: float) -> None:
         """With the entries of Cobaya's ``mcmc`` that ``cobaya-grid`` reads, and its covariance."""
@@ -167,12 +195,9 @@ class HMC(Sampler):
             "Rminus1_last": rhat - 1,
             "mpi_size": mpi.size(),
         }
-        path = Path(self.checkpoint_filename())
-        files.write_text(path, yaml_dump({"sampler": {self.get_name(): state}}))
+        files.write_text(self._path("checkpoint"), yaml_dump({"sampler": {self.get_name(): state}}))
         if (count := self.model.prior.d()) <= _MOST_IN_COVMAT and len(self.collection) > count:
-            with files.replacing(
-                path.with_name(f"{path.name.removesuffix('checkpoint')}covmat")
-            ) as scratch:
+            with files.replacing(self._path("covmat")) as scratch:
                 covariance = np.atleast_2d(np.cov(self._rows()[:, :count].T))
                 np.savetxt(scratch, covariance, header=" ".join(self.model.prior.params))
 

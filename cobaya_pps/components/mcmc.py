@@ -10,6 +10,7 @@ from cobaya.samplers.mcmc import MCMC as CobayaMCMC
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
+from cobaya_pps.bridge import internals
 from cobaya_pps.bridge.bases.component import logged
 from cobaya_pps.bridge.bases.smoothness import WIGGLE
 from cobaya_pps.bridge.best_fit import FitResult, NotConverged, fit_model
@@ -34,7 +35,7 @@ class MCMC(CobayaMCMC):
     covmat: Any
     Rminus1_stop: float
 
-    _at_resume_prefer_new = (*CobayaMCMC._at_resume_prefer_new, "min_ess")
+    _at_resume_prefer_new = internals.prefer_new(CobayaMCMC, "min_ess")
     _at_resume_prefer_old = (*CobayaMCMC._at_resume_prefer_old, "start")
 
     def initialize(self) -> None:
@@ -51,7 +52,7 @@ class MCMC(CobayaMCMC):
                 where = "where the fit ended" if isinstance(error, NotConverged) else "`ref`"
                 self.mpi_warning("Starting from %s, without a best fit. %s", where, error)
                 # The record must show that this chain has a burn-in to drop.
-                self.start = self._updated_info["start"] = "ref"
+                internals.record_option(self, "start", "ref")
         prepare_to_resume(self.output)
         super().initialize()
         with logged(self):
@@ -88,10 +89,11 @@ class MCMC(CobayaMCMC):
         super().set_proposer_blocking()
 
     def get_new_sample_metropolis(self) -> bool:
-        if not self._funnel or self._rng.random() > _FUNNEL_SHARE:
+        rng = internals.generator(self)
+        if not self._funnel or rng.random() > _FUNNEL_SHARE:
             return bool(super().get_new_sample_metropolis())
         current, covariance = self.current_point, self.proposer.get_covariance()
-        trial, ln_jacobian = self._funnel.move(current.values, covariance, self._rng)
+        trial, ln_jacobian = self._funnel.move(current.values, covariance, rng)
         found = self.model.logposterior(trial)
         weighted = found.logpost + self.temperature * ln_jacobian
         accepted = bool(self.metropolis_accept(weighted, current.logpost))

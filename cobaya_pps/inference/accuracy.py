@@ -1,16 +1,15 @@
-"""The error of an emulator's table, in units of chi-squared."""
+"""The error of an emulator, in units of chi-squared."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from cobaya_pps.arrays import Array, spectrum_levels
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.likelihoods.base import CmbLikelihood
+from cobaya_pps.posteriors.parameters import Inputs
 from cobaya_pps.posteriors.posterior import Posterior
-from cobaya_pps.response.kernel import Kernel, LinearResponse
-from cobaya_pps.response.observed import ObservedResponse, with_kernels
+from cobaya_pps.response.kernel import Kernel, Kernels
 
 _DRAWS = 40
 # At a low tau, free nodes raise low-l EE back to the data, and its error with it, but only so far.
@@ -27,44 +26,41 @@ def chi2_error(likelihood: CmbLikelihood, exact: Array, approximate: Array) -> f
 
 
 class Chi2Measure:
-    """The error of a table at given cosmologies, for spectra like those a chain will visit.
+    """The error of an emulator at given cosmologies, for spectra like those a chain will visit.
 
     They are chosen once, `near` a fit or among the rows of a chain. About a fit, by default that
-    with the first table measured, they are as wide as the posterior but no wider than each
+    with the first emulator measured, they are as wide as the posterior but no wider than each
     parameter's spread.
     """
 
     def __init__(self, posterior: Posterior, near: Optimum | Array | None = None) -> None:
-        self._posterior, self._near = posterior, near
-        self._draws: list[tuple[Array, Array, Array]] = []
+        self._posterior, self._near = posterior.with_response(surrogate=None), near
+        self._draws: list[tuple[Array, Inputs, Array]] = []
+        self._known: tuple[Sequence[Kernel], list[Array]] = (), []
 
-    def __call__(self, table: LinearResponse, cosmologies: Array, exact: Sequence[Kernel]) -> float:
+    def __call__(self, emulator: Kernels, cosmologies: Array, exact: Sequence[Kernel]) -> float:
         if not self._draws:
-            self.draw(table)
-        return self.between([table.at(cosmology) for cosmology in cosmologies], exact)
+            self.draw(emulator)
+        return self.between([emulator.at(cosmology) for cosmology in cosmologies], exact)
 
     def between(self, approximate: Sequence[Kernel], exact: Sequence[Kernel]) -> float:
         """The error of some kernels, once the spectra are drawn."""
+        if self._known[0] is not exact:  # An emulator is tried at several ranks.
+            self._known = exact, [self._spectra(exact, i) for i in range(len(self._draws))]
         errors = []
-        for index, (nodes, rest, real) in enumerate(self._draws):
-            at = index % len(exact)
-            dl, other = (
-                self._spectra(kernels[at], nodes, rest) for kernels in (exact, approximate)
-            )
+        for index, (dl, (*_, real)) in enumerate(zip(self._known[1], self._draws, strict=True)):
             # Far from the posterior the spectra are off; take the same fraction of the real ones.
             here, there = (
                 spectrum_levels(one, range(max(self._data.n_spectra, 3))) for one in (real, dl)
             )
             ratio = np.divide(here, there, out=np.zeros_like(dl), where=there > 0)
-            error = (other - dl) * np.minimum(ratio, _MOST_RAISED)
+            error = (self._spectra(approximate, index) - dl) * np.minimum(ratio, _MOST_RAISED)
             errors.append(chi2_error(self._data, real, real + error))
         return float(np.sqrt(np.mean(np.square(errors))))
 
-    def draw(self, kernels: LinearResponse) -> None:
+    def draw(self, kernels: Kernels) -> None:
         """Draw the spectra, with `kernels` that need no run of CAMB."""
-        posterior = replace(
-            self._posterior, response=with_kernels(self._posterior.response, kernels)
-        )
+        posterior = self._posterior.with_response(kernels=kernels)
         parameters = posterior.parameters
         if isinstance(self._near, np.ndarray):
             centre = parameters.start
@@ -74,23 +70,23 @@ class Chi2Measure:
             root = np.linalg.cholesky(best.covariance(parameters, extra=parameters.spread**-2.0))
             centre = best.x
             steps = np.random.default_rng(0).standard_normal((_DRAWS, len(root))) @ root.T
-        data = posterior.differentiable(*posterior.linearised(centre))
+        data = posterior.differentiable(centre, posterior.linearised(centre))
         if data is None:
             raise ValueError(
                 "No likelihood responds to the spectra, so none can judge an emulator."
             )
         self._data = data
-        if isinstance(posterior.response, ObservedResponse):
-            posterior = replace(posterior, response=posterior.response.uncorrected())
         for step in steps:
             for fraction in (1, 0.5, 0.25, 0):
                 x = np.clip(centre + fraction * step, parameters.lower, parameters.upper)
                 if (dl := posterior.spectra(x)) is not None:
-                    y, cosmology = parameters.split(x)
-                    self._draws.append((posterior.spectrum.nodes(y), cosmology, dl))
+                    inputs = parameters.split(x)
+                    self._draws.append(
+                        (posterior.spectrum.coefficients(inputs.spectrum), inputs, dl)
+                    )
                     break
 
-    def _spectra(self, kernel: Kernel, nodes: Array, cosmology: Array) -> Array:
-        if isinstance(response := self._posterior.response, ObservedResponse):
-            return response.uncorrected().observe(kernel, cosmology).spectra(nodes)
-        return kernel.spectra(nodes)
+    def _spectra(self, kernels: Sequence[Kernel], index: int) -> Array:
+        (coefficients, inputs, _), response = self._draws[index], self._posterior.response
+        kernel = response.observe(kernels[index % len(kernels)], inputs.cosmology, inputs.tensors)
+        return kernel.spectra(coefficients)

@@ -92,7 +92,7 @@ class BatchFit:
         self.posterior, self.y, spectrum = posterior, y, posterior.spectrum
         penalty = posterior.penalty or Penalty(np.diag(1 / spectrum.spread))
         self.modes = Modes(posterior.whitened_jacobian(y)[1], penalty)
-        self._kernel, self._nodes = posterior.response.at(np.empty(0)), spectrum.nodes(y)
+        self._kernel, self._nodes = posterior.response.at(np.empty(0)), spectrum.coefficients(y)
 
     def __call__(
         self,
@@ -130,7 +130,7 @@ class BatchFit:
 
     def spectra(self, y: Array) -> Array:
         """``dl`` for a batch of parameters."""
-        return self._kernel.spectra(self.posterior.spectrum.nodes(y))
+        return self._kernel.spectra(self.posterior.spectrum.coefficients(y))
 
     @cached_property
     def _vectors(self) -> Array:
@@ -144,8 +144,8 @@ class BatchFit:
         """The change in the flattened ``dl`` for each node, or if linear for each mode."""
         spectrum = self.posterior.spectrum
         each_node = sparse.eye_array(len(self._nodes), format="csr")
-        changes = spectrum.nodes(self._vectors.T) if spectrum.linear else each_node
-        return self._kernel.push(self._nodes, changes).reshape(changes.shape[0], -1)
+        changes = spectrum.coefficients(self._vectors.T) if spectrum.linear else each_node
+        return self._kernel.linearised(self._nodes).jvp(changes).reshape(changes.shape[0], -1)
 
     @cached_property
     def _single(self) -> Array:
@@ -195,7 +195,7 @@ class BatchFit:
         if spectrum.linear:
             return z, np.empty((len(z), 0))
         y = z @ self._vectors.T
-        return spectrum.nodes(y), y - np.clip(y, parameters.lower, parameters.upper)
+        return spectrum.coefficients(y), y - np.clip(y, parameters.lower, parameters.upper)
 
     def _gradient(self, now: _Skies, response: Array) -> Array:
         """Half the gradient of the objective."""
@@ -203,7 +203,7 @@ class BatchFit:
         slope = now.likelihood.gradient(now.dl).reshape(len(now.dl), -1)
         slope = slope.astype(response.dtype, copy=False) @ response.T
         if not spectrum.linear:
-            by_y = spectrum.pull(now.z @ self._vectors.T, slope, now.nodes) + 2 * _WALL * now.excess
+            by_y = spectrum.vjp(now.z @ self._vectors.T, slope, now.nodes) + 2 * _WALL * now.excess
             slope = by_y @ self._vectors
         return ((slope / 2 + now.weight * now.z) * now.scale).astype(response.dtype, copy=False)
 

@@ -38,7 +38,7 @@ class Laplace:
         assert likelihood is not None
         assert dl is not None
         growths, largest = np.zeros((2, dl.shape[-1]))
-        for ell, units, pulls in likelihood.by_multipole(dl):
+        for ell, units, pulls in likelihood.given(self.posterior.nuisance(self.x)).by_multipole(dl):
             moved = (units @ self._influence).reshape(*pulls.shape, -1)
             leverages, turn = np.linalg.eigh(moved @ moved.mT)
             growth = np.maximum(1 - leverages, 1e-6) ** -2 - 1
@@ -54,9 +54,8 @@ class Laplace:
         """
         posterior, flat, ln_prior = self.posterior, np.ones(len(self.x), dtype=bool), 0.0
         if posterior.penalty is not None and posterior.strength > 0:
-            nodes = posterior.parameters.split_jacobian(self.x)[0][
-                : posterior.penalty.size
-            ].nonzero()[1]
+            rows = posterior.parameters.jacobian(self.x).spectrum
+            nodes = rows[: posterior.penalty.size].nonzero()[1]
             flat[nodes] = False
             ln_prior = posterior.penalty.ln_normalisation(posterior.strength, widths[nodes])
         volume = len(self.x) / 2 * np.log(2 * np.pi) - np.log(np.diag(self._root(0))).sum()

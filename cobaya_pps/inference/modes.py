@@ -45,7 +45,7 @@ class Modes:
                 "overlaps the multipoles, which lie near l = 14,000 k."
             )
         free = null @ turn.T / sizes
-        rough = penalty.pull(jacobian)
+        rough = penalty.integrate_rows(jacobian)
         self._overlap = free_images.T @ rough
         rough = (rough - free_images @ self._overlap).T  # LAPACK is quicker this way round.
         self._turn, sizes, images = (part.T for part in np.linalg.svd(rough, full_matrices=False))

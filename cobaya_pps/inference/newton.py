@@ -10,12 +10,14 @@ from scipy.linalg import cho_factor, cho_solve
 from cobaya_pps.arrays import Array, Matrix
 from cobaya_pps.inference.quadratic import constrained_step
 from cobaya_pps.posteriors.curvature import Curvature
-from cobaya_pps.posteriors.posterior import Parameters, Posterior
+from cobaya_pps.posteriors.parameters import Parameters
+from cobaya_pps.posteriors.posterior import Posterior
 
 # Damping is a Gaussian prior on the step, in units of each parameter's spread.
 _LEAST_DAMPING = 1e-6
 _ATTEMPTS = 20
 _NEGLIGIBLE = 0.01
+_MOST_REFINEMENTS = 12
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,23 @@ def minimise(
     numerical noise. If it stalls or runs out of steps first, it has converged only if that gain
     is within ten times as much, or below 0.01. If the start is `near` the peak, steps begin
     undamped.
+
+    Steps follow the surrogate of any non-linear correction, which is refined wherever they end.
     """
+    for _ in range(_MOST_REFINEMENTS):
+        smooth = (
+            posterior.with_response(is_smooth=True) if posterior.response.surrogate else posterior
+        )
+        best = _descend(smooth, tolerance, max_iterations, start, near)
+        if (better := posterior.refined(best.x)) is posterior:
+            break
+        posterior, start, near = better, best.x, True
+    return best
+
+
+def _descend(
+    posterior: Posterior, tolerance: float, max_iterations: int, start: Array | None, near: bool
+) -> Optimum:
     parameters = posterior.parameters
     x = np.clip(parameters.start if start is None else start, parameters.lower, parameters.upper)
     value = posterior.objective(x)

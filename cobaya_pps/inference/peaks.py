@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobaya_pps.arrays import Array, dense
+from cobaya_pps.arrays import Array
 from cobaya_pps.inference.approach import approach
 from cobaya_pps.inference.newton import Optimum, minimise
 from cobaya_pps.posteriors.posterior import Posterior
-from cobaya_pps.response.kernel import FixedResponse
+from cobaya_pps.response.kernel import LocalKernels
 
 _SCAN_POINTS = 24
 _SIGMAS = 2.5
@@ -34,7 +34,7 @@ def find_peak(posterior: Posterior, costly: bool = False) -> Optimum:
 def _at_bounds(posterior: Posterior, best: Optimum) -> Iterator[Array]:
     parameters, x = posterior.parameters, best.x
     covariance = best.covariance(parameters)
-    for i in np.flatnonzero(dense(parameters.split_jacobian(x)[1]).any(axis=0)):
+    for i in parameters.moving(x):
         for bound in (parameters.lower[i], parameters.upper[i]):
             if 0.1 < abs(bound - x[i]) / np.sqrt(covariance[i, i]) < _SIGMAS:
                 # The others follow along the degeneracy, if that leaves the spectrum physical.
@@ -49,11 +49,9 @@ def _at_bounds(posterior: Posterior, best: Optimum) -> Iterator[Array]:
 def _scanned(posterior: Posterior, best: Optimum) -> Iterator[Array]:
     parameters = posterior.parameters
     for i in parameters.scanned:
-        kernel = posterior.response.at(parameters.split(best.x)[1])
         # The scan ignores the cosmology, so that it needs no run of CAMB.
-        frozen = replace(
-            posterior, response=FixedResponse(kernel, posterior.response.names), priors=()
-        )
+        kernels = LocalKernels(posterior.response.kernels.at(parameters.split(best.x).cosmology))
+        frozen = replace(posterior.with_response(kernels=kernels, surrogate=None), terms=())
         fits = []
         for value in np.linspace(parameters.lower[i], parameters.upper[i], _SCAN_POINTS):
             start = np.where(np.arange(len(best.x)) == i, value, best.x)

@@ -1,6 +1,7 @@
 """Gaussian band powers: -2 ln L = r' C^-1 r, with r the windowed model less the data."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -9,7 +10,7 @@ from scipy import sparse
 from scipy.linalg import block_diag, solve_triangular
 
 from cobaya_pps.arrays import Array, Matrix, apply, dense
-from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement
+from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement, Nuisance
 
 NO_SPECTRUM = -1
 
@@ -27,10 +28,17 @@ class Bands(CmbLikelihood):
         For each band, the row that it measures and its multipole. A band of `NO_SPECTRUM` is
         neither drawn nor held out.
     powers
-        For each row, the powers of the calibration parameters by which the model is divided.
+        For each calibration parameter, the power of it by which each row's model is divided.
+    templates
+        For each additive nuisance parameter, what a unit of it adds to every band.
     surplus
         What `chi2` leaves out because it is no misfit, where the bands only approximate a
         likelihood that is not Gaussian.
+
+    Attributes
+    ----------
+    values
+        Of the nuisance parameters. Until they are `given` they leave the model as it is.
     """
 
     def __init__(
@@ -40,7 +48,8 @@ class Bands(CmbLikelihood):
         covariance: Array,
         spectra: Array,
         centres: Array,
-        powers: Mapping[int, Array] | None = None,
+        powers: Mapping[str, Mapping[int, float]] | None = None,
+        templates: Mapping[str, Array] | None = None,
         surplus: float = 0.0,
     ) -> None:
         self.surplus = surplus
@@ -50,7 +59,8 @@ class Bands(CmbLikelihood):
         self.lmax = max(window.shape[1] for window in windows.values()) - 1
         self._labels = np.where(spectra == NO_SPECTRUM, -1, centres)
         self.ell = np.unique(self._labels[self._labels >= 0])
-        self._slots: Sequence[int] | None = None
+        self.templates = dict(templates or {})
+        self.values: Nuisance = {}
         self._transposed = {row: window.T for row, window in windows.items()}
         if covariance.ndim == 1:
             self._root = sparse.diags_array(np.sqrt(covariance), format="csr")
@@ -60,31 +70,31 @@ class Bands(CmbLikelihood):
             self._whitener = solve_triangular(self._root, np.eye(self.size), lower=True)
 
     @classmethod
-    def joined(cls, parts: Sequence["Bands"], dl: Array) -> "Bands":
-        """Independent `parts` as one, with their calibrations held at those in the model `dl`."""
+    def joined(cls, parts: Sequence["Bands"], lmax: int) -> "Bands":
+        """Independent `parts` as one, up to `lmax`, with their nuisance parameters held."""
         windows = {}
         for row in {row for part in parts for row in part.windows}:
             blocks = [
-                sparse.csr_array(part.windows[row] * part._factors(dl)[row].item())
+                sparse.csr_array(part.windows[row] * np.squeeze(part._factor(row)))
                 if row in part.windows
                 else sparse.csr_array((part.size, 1))
                 for part in parts
             ]
             for block in blocks:
-                block.resize(block.shape[0], dl.shape[-1])
+                block.resize(block.shape[0], lmax + 1)
             windows[row] = sparse.vstack(blocks, format="csr")
-        data, spectra, centres = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("data", "spectra", "centres")
-        )
+        data = np.concatenate([part.data - part._added() for part in parts])
+        spectra = np.concatenate([part.spectra for part in parts])
+        centres = np.concatenate([part.centres for part in parts])
         covariance = block_diag(*(dense(part._root @ part._root.T) for part in parts))
         surplus = sum(part.surplus for part in parts)
         return cls(windows, data, covariance, spectra, centres, surplus=surplus)
 
-    def reading(self, slots: Sequence[int]) -> Self:
-        """With its calibration parameters at these places in the last row of ``dl``."""
+    def given(self, values: Nuisance) -> Self:
+        if not (self.powers or self.templates):
+            return self
         other = copy.copy(self)
-        other._slots = list(slots) or None
+        other.values = {**self.values, **values}
         return other
 
     def only(self, kept: Array) -> Self:
@@ -99,42 +109,42 @@ class Bands(CmbLikelihood):
             self.spectra[index],
             self.centres[index],
             self.powers,
+            {name: template[index] for name, template in self.templates.items()},
             self.surplus,
-        ).reading(self._slots or ())
+        ).given(self.values)
 
-    def model(self, dl: Array, calibration: Array | None = None) -> Array:
-        """What each band would measure. `calibration` defaults to that in `dl`, or else to 1."""
-        factors = self._factors(dl, calibration)
-        first, *rest = (factors[row] * self._binned(dl, row) for row in self.windows)
-        return sum(rest, first)
+    def model(self, dl: Array) -> Array:
+        """What each band would measure."""
+        return self._windowed(dl) + self._added()
 
-    def chi2(self, dl: Array, calibration: Array | None = None) -> Array:
-        white = apply(self._whitener, self.model(dl, calibration) - self.data)
-        return np.vecdot(white, white) - self.surplus
+    def chi2(self, dl: Array) -> Array:
+        white = apply(self._whitener, self.model(dl) - self.data)
+        total = np.vecdot(white, white) - self.surplus
+        return np.where(np.isnan(total), np.inf, total)[()]
 
     def gradient(self, dl: Array) -> Array:
-        factors, result = self._factors(dl), np.zeros_like(dl)
-        shares = {row: factors[row] * self._binned(dl, row) for row in self.windows}
-        weights = 2 * self._weighted(sum(shares.values(), -self.data))
+        weights, result = 2 * self._weighted(self.model(dl) - self.data), np.zeros_like(dl)
         for row, window in self._transposed.items():
-            result[..., row, : window.shape[0]] += apply(window, weights * factors[row])
-            if self._slots and row in self.powers:
-                share = np.vecdot(weights, shares[row])[..., None]
-                result[..., -1, self._slots] -= share * self.powers[row] / dl[..., -1, self._slots]
+            result[..., row, : window.shape[0]] = apply(window, weights * self._factor(row))
         return result
 
-    def shifts(self, dl: Array, changes: Array) -> Array:
-        """The change in `model`, to first order, for a batch of `changes` to `dl`."""
-        factors, total = self._factors(dl), np.zeros((*changes.shape[:-2], self.size))
-        for row in self.windows:
-            total += factors[row] * self._binned(changes, row)
-            if self._slots and row in self.powers:
-                fall = changes[..., -1, self._slots] / dl[-1, self._slots] @ self.powers[row]
-                total -= fall[..., None] * factors[row] * self._binned(dl, row)
-        return total
+    def nuisance_gradient(self, dl: Array) -> Nuisance:
+        if not (rates := self._rates(dl)):
+            return {}
+        weights = 2 * self._weighted(self.model(dl) - self.data)
+        return {name: np.vecdot(weights, rate) for name, rate in rates.items()}
+
+    def shifts(self, dl: Array, changes: Array, rates: Nuisance) -> Array:
+        """The change in `model`, to first order, for the arguments of `whiten_with`."""
+        own = self._rates(dl) if rates else {}
+        moved = (np.multiply.outer(rates[name], own[name]) for name in own if name in rates)
+        return sum(moved, self._windowed(changes))
 
     def whiten(self, dl: Array, changes: Array) -> Array:
-        return apply(self._whitener, self.shifts(dl, changes))
+        return self.whiten_with(dl, changes, {})
+
+    def whiten_with(self, dl: Array, changes: Array, rates: Nuisance) -> Array:
+        return apply(self._whitener, self.shifts(dl, changes, rates))
 
     def residuals(self, dl: Array) -> Array:
         return apply(self._whitener, self.data - self.model(dl))
@@ -194,20 +204,38 @@ class Bands(CmbLikelihood):
         other.data, other.surplus = data, surplus
         return other
 
-    def _binned(self, dl: Array, row: int) -> Array:
-        return apply(self.windows[row], dl[..., row, : self.windows[row].shape[1]])
+    def _share(self, dl: Array, row: int) -> Array:
+        """What one row of `dl` adds to `model`."""
+        window = self.windows[row]
+        return self._factor(row) * apply(window, dl[..., row, : window.shape[1]])
+
+    def _windowed(self, dl: Array) -> Array:
+        first, *rest = (self._share(dl, row) for row in self.windows)
+        return sum(rest, first)
+
+    def _added(self) -> Array | float:
+        own = self.templates.items()
+        return sum(np.multiply.outer(self.values.get(name, 0), shape) for name, shape in own)
+
+    def _rates(self, dl: Array) -> dict[str, Array]:
+        """The derivative of `model` by each nuisance parameter."""
+        shares = {row: self._share(dl, row) for row in self.windows if self.powers}
+        return self.templates | {
+            name: -sum(powers.get(row, 0) * shares[row] for row in shares) / self._gain(name)
+            for name, powers in self.powers.items()
+        }
 
     def _weighted(self, excess: Array) -> Array:
         return apply(self._whitener.T, apply(self._whitener, excess))
 
-    def _factors(self, dl: Array, calibration: Array | None = None) -> dict[int, Array]:
-        if calibration is None and self._slots:
-            calibration = dl[..., -1, self._slots]
-        factors = dict.fromkeys(self.windows, np.ones(1))
-        if calibration is not None:
-            for row, powers in self.powers.items():
-                factors[row] = np.prod(calibration**-powers, axis=-1, keepdims=True)
-        return factors
+    def _gain(self, name: str) -> Array:
+        """A calibration parameter, with an axis for the bands; NaN unless it is positive."""
+        value = np.asarray(self.values.get(name, 1.0))[..., None]
+        return np.where(value > 0, value, np.nan)
+
+    def _factor(self, row: int) -> Array | float:
+        own = self.powers.items()
+        return math.prod(self._gain(name) ** -powers[row] for name, powers in own if row in powers)
 
 
 def band_centres(windows: Matrix) -> Array:

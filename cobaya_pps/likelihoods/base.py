@@ -2,14 +2,17 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from cobaya_pps.arrays import Array, Matrix, dense
+
+Nuisance: TypeAlias = Mapping[str, Any]
+"""A number or an array for each nuisance parameter, by its name."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,18 @@ class CmbLikelihood(ABC):
 
         The result has `size` values for each change. Near a good fit their squares add to `chi2`.
         """
+
+    def given(self, values: Nuisance) -> Self:
+        """At these values of its nuisance parameters; each may have one for each of a batch."""
+        return self
+
+    def nuisance_gradient(self, dl: Array) -> Nuisance:
+        """The derivative of `chi2` by each of its nuisance parameters."""
+        return {}
+
+    def whiten_with(self, dl: Array, changes: Array, rates: Nuisance) -> Array:
+        """`whiten`, where the nuisance parameters change too, by `rates` for each of `changes`."""
+        return self.whiten(dl, changes)
 
     @abstractmethod
     def residuals(self, dl: Array) -> Array:
@@ -218,6 +233,20 @@ class Joint(CmbLikelihood):
     def whiten(self, dl: Array, changes: Array) -> Array:
         return np.concatenate([part.whiten(dl, changes) for part in self.parts], axis=-1)
 
+    def given(self, values: Nuisance) -> Self:
+        if not values:
+            return self
+        other = copy.copy(self)
+        other.parts = [part.given(values) for part in self.parts]
+        return other
+
+    def nuisance_gradient(self, dl: Array) -> Nuisance:
+        return added(part.nuisance_gradient(dl) for part in self.parts)
+
+    def whiten_with(self, dl: Array, changes: Array, rates: Nuisance) -> Array:
+        parts = [part.whiten_with(dl, changes, rates) for part in self.parts]
+        return np.concatenate(parts, axis=-1)
+
     def residuals(self, dl: Array) -> Array:
         return np.concatenate([part.residuals(dl) for part in self.parts], axis=-1)
 
@@ -265,6 +294,21 @@ class Joint(CmbLikelihood):
 
     def replaced(self, values: Array) -> Self:
         return type(self)([part.replaced(values) for part in self.parts])
+
+
+def added(terms: Iterable[Nuisance]) -> Nuisance:
+    """The sum for each name."""
+    total: dict[str, Any] = {}
+    for term in terms:
+        total |= {name: total.get(name, 0) + value for name, value in term.items()}
+    return total
+
+
+def leaves(likelihood: CmbLikelihood | None) -> list[CmbLikelihood]:
+    """The parts of `likelihood` that are not themselves `Joint`."""
+    if isinstance(likelihood, Joint):
+        return [leaf for part in likelihood.parts for leaf in leaves(part)]
+    return [likelihood] if likelihood else []
 
 
 def as_index(ell: Array) -> slice | Array:

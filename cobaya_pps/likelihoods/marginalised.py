@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dormqr
 
 from cobaya_pps.arrays import Array, Matrix, dense
 from cobaya_pps.likelihoods.bands import Bands
-from cobaya_pps.likelihoods.base import CmbLikelihood, Joint, Measurement
+from cobaya_pps.likelihoods.base import CmbLikelihood, Measurement, Nuisance, leaves
 
 _MOST_STEPS = 40
 
@@ -21,7 +21,8 @@ _MOST_STEPS = 40
 class Marginalised(CmbLikelihood):
     """`inner` at ``dl + a @ slopes``, times the prior exp(-|root a - target|^2 / 2), at the best a.
 
-    `root` is square. The curvature in a is taken at the model `reference`.
+    Its nuisance parameters are then ``nuisance + a @ rates``. `root` is square. The curvature in a
+    is taken at the model `reference`.
 
     Attributes
     ----------
@@ -30,38 +31,49 @@ class Marginalised(CmbLikelihood):
     """
 
     def __init__(
-        self, inner: CmbLikelihood, reference: Array, slopes: Array, root: Array, target: Array
+        self,
+        inner: CmbLikelihood,
+        reference: Array,
+        slopes: Array,
+        root: Array,
+        target: Array,
+        nuisance: Nuisance,
+        rates: Nuisance,
     ) -> None:
-        self.inner, self._reference, self._slopes = inner, reference, slopes
-        self._root, self._target = root, target
+        self.inner, self._reference, self._slopes = inner.given(nuisance), reference, slopes
+        self._root, self._target, self._nuisance, self._rates = root, target, nuisance, rates
         self.ell, self.lmax, self.size = inner.ell, inner.lmax, inner.size
         self.n_spectra = inner.n_spectra
-        design = np.vstack([root, inner.whiten(reference, slopes).T])
+        design = np.vstack([root, self.inner.whiten_with(reference, slopes, rates).T])
         self._reflections, upper = qr(design, mode="raw")
         self.covariance = (inverse := np.linalg.inv(upper)) @ inverse.T
 
     def simplest(self) -> CmbLikelihood:
         """If all of `inner` is band powers, the same likelihood as quicker band powers."""
-        parts = self.inner.parts if isinstance(self.inner, Joint) else [self.inner]
+        parts = leaves(self.inner)
         bands = [part for part in parts if isinstance(part, Bands)]
         if len(bands) < len(parts):
             return self
-        whole = Bands.joined(bands, self._reference)
-        shifts = np.hstack([part.shifts(self._reference, self._slopes) for part in bands])
+        whole = Bands.joined(bands, self._reference.shape[-1] - 1)
+        shifts = np.hstack(
+            [part.shifts(self._reference, self._slopes, self._rates) for part in bands]
+        )
         modes = np.linalg.solve(self._root.T, shifts)
         data, covariance = whole.data - self._target @ modes, whole.covariance + modes.T @ modes
         labels = whole.spectra, whole.centres
         return Bands(whole.windows, data, covariance, *labels, surplus=whole.surplus)
 
-    def best(self, dl: Array) -> tuple[Array, Array]:
-        """For each model the best a, and the model moved by it."""
-        flat, moved = self._slopes.reshape(len(self._slopes), -1), dl
+    def best(self, dl: Array) -> tuple[Array, Array, CmbLikelihood]:
+        """For each model the best a, and the model and `inner` as that moves them."""
+        flat, moved, inner = self._slopes.reshape(len(self._slopes), -1), dl, self.inner
         a, share = np.zeros(len(flat)), np.ones(1)
         with np.errstate(all="ignore"):
             last = np.array(np.inf)
             for _ in range(_MOST_STEPS):
-                slope = self.inner.gradient(moved)
+                slope = inner.gradient(moved)
                 slope = slope.reshape(*slope.shape[:-2], -1) @ flat.T / 2
+                for name, pull in inner.nuisance_gradient(moved).items():
+                    slope += np.multiply.outer(pull, self._rates[name]) / 2
                 slope = np.nan_to_num(slope + (a @ self._root.T - self._target) @ self._root)
                 step = slope @ self.covariance
                 if (promise := np.vecdot(step, slope)[..., None]).max() < 1e-11:
@@ -70,43 +82,48 @@ class Marginalised(CmbLikelihood):
                 share, last = np.where(promise > last, share / 2, share), promise
                 a = a - share * step
                 moved = dl + np.tensordot(a, self._slopes, 1)
-        return a, moved
+                values = self._nuisance.items()
+                inner = inner.given({name: x + a @ self._rates[name] for name, x in values})
+        return a, moved, inner
 
     def chi2(self, dl: Array) -> Array:
         dl = self._for_each_sky(dl)
-        a, moved = self.best(dl)
+        a, moved, inner = self.best(dl)
         prior = a @ self._root.T - self._target
-        total = self.inner.chi2(moved) + np.vecdot(prior, prior)
+        total = inner.chi2(moved) + np.vecdot(prior, prior)
         return np.where(np.isnan(total), np.inf, total)[()]
 
     def gradient(self, dl: Array) -> Array:
-        return self.inner.gradient(self.best(self._for_each_sky(dl))[1])
+        _, moved, inner = self.best(self._for_each_sky(dl))
+        return inner.gradient(moved)
 
     def whiten(self, dl: Array, changes: Array) -> Array:
         return self._project(np.zeros(len(self._root)), self.inner.whiten(dl, changes))
 
     def residuals(self, dl: Array) -> Array:
-        a, moved = self.best(self._for_each_sky(dl))
-        return self._project(self._target - a @ self._root.T, self.inner.residuals(moved))
+        a, moved, inner = self.best(self._for_each_sky(dl))
+        return self._project(self._target - a @ self._root.T, inner.residuals(moved))
 
     def measurements(self, dl: Array) -> list[Measurement]:
         """Less what the best a explains."""
-        moved = self.best(dl)[1]
+        _, moved, inner = self.best(dl)
         return [
             replace(one, data=one.data - (moved - dl)[one.spectrum, one.ell])
-            for one in self.inner.measurements(moved)
+            for one in inner.measurements(moved)
         ]
 
     def marginal(self, without: Array) -> Self:
         rest = self.inner.marginal(without)
-        return type(self)(rest, self._reference, self._slopes, self._root, self._target)
+        linear = self._reference, self._slopes, self._root, self._target
+        return type(self)(rest, *linear, self._nuisance, self._rates)
 
     @property
     def parities(self) -> Array:
         return self.inner.parities
 
     def directions(self, dl: Array) -> tuple[Array, Matrix, Array]:
-        labels, signals, pulls = self.inner.directions(self.best(dl)[1])
+        _, moved, inner = self.best(dl)
+        labels, signals, pulls = inner.directions(moved)
         return labels, self._project(np.zeros(len(self._root)), dense(signals)), pulls
 
     def mocks(self, dl: Array, rng: np.random.Generator, count: int) -> Self:

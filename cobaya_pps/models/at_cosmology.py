@@ -15,9 +15,9 @@ from cobaya_pps.inference.modes import Modes
 from cobaya_pps.likelihoods.base import CmbLikelihood
 from cobaya_pps.likelihoods.black_box import with_gaussians
 from cobaya_pps.likelihoods.marginalised import Marginalised
+from cobaya_pps.models.camb_run import CambRun
 from cobaya_pps.models.fiducial import FiducialModel
 from cobaya_pps.models.node_model import NodeModel
-from cobaya_pps.models.view import View
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE
@@ -45,13 +45,13 @@ class AtCosmology:
         the errors and the mocks.
     point
         By default the best fit of a power law.
-    view
+    run
         The run of CAMB at that point, if it has been made.
 
     Attributes
     ----------
     measured, likelihood
-        The data, with a Gaussian for each opaque likelihood; and those with `free` fitted.
+        The data, with a Gaussian for each black box; and those with `free` fitted.
     """
 
     def __init__(
@@ -61,29 +61,32 @@ class AtCosmology:
         free: Sequence[int],
         others: Sequence[Resolution] = (),
         point: Point | None = None,
-        view: View | None = None,
+        run: CambRun | None = None,
     ) -> None:
         self.model, self.fiducial, self.free = model, fiducial, list(free)
         self.x = x = fiducial.x if point is None else point.x
         spectrum, bounds = model.scaled(fiducial.cosmology_at(x).get("tau")), model.bounds
         if model.signed and not spectrum.scale.logarithmic:
             bounds = np.full_like(bounds, np.inf) * [-1, 1]
-        view = view or fiducial.view([spectrum.basis.resolution, *others], x)
-        about = fiducial.smooth(view)
+        run = run or fiducial.run([spectrum.basis.resolution, *others], x)
+        about = fiducial.smooth(run)
         smooth = about[0].power(about[1], spectrum.curve.k)
         if point is not None:
             about = spectrum, spectrum.parameters_for(point.power)
-        self.view = view.about(*about)
-        kernel, self._dl = self.view.kernel(spectrum.basis), self.view.spectra(*about)
+        self.run = run.about(*about)
+        kernel, self._dl = self.run.kernel(spectrum.basis), self.run.spectra(*about)
         self._slopes = self._find_slopes(*about)
 
-        measured = fiducial.likelihood
-        if fiducial.posterior.opaque:
+        posterior = fiducial.posterior
+        self._nuisance, by_x = posterior.nuisance(x), posterior.parameters.jacobian(x)
+        self._rates = posterior.parameters.named(dense(by_x.nuisance).T[self.free])
+        measured = fiducial.likelihood and fiducial.likelihood.given(self._nuisance)
+        if boxes := [other.given(self._nuisance) for other in posterior.black_boxes]:
             # The basis spans all that the nodes can do, and not only to first order.
-            nodes = spectrum.nodes(spectrum.parameters_for(smooth))
-            spreads = fiducial.posterior.parameters.spread[self.free, None, None]
-            changes = np.vstack([kernel.push(nodes, np.diag(0.3 * nodes)), self._slopes * spreads])
-            measured = with_gaussians(measured, fiducial.posterior.opaque, self._dl, changes)
+            coefficients = spectrum.coefficients(spectrum.parameters_for(smooth))
+            spreads = posterior.parameters.spread[self.free, None, None]
+            changes = np.vstack([kernel.jvp(np.diag(0.3 * coefficients)), self._slopes * spreads])
+            measured = with_gaussians(measured, boxes, self._dl, changes)
         if measured is None or measured.size < 10:
             size = measured.size if measured else 0
             raise ValueError(f"Smoothing needs at least 10 data points, not {size}.")
@@ -132,7 +135,7 @@ class AtCosmology:
             pushed = np.clip(setting.x + move, parameters.lower, parameters.upper) == setting.x
             free = [i for i in setting.free if not (pushed[i] and move[i])]
             still = (np.abs(move) <= _SETTLED * sigma).all() and free == setting.free
-            if still and (count or self.view.is_linear):
+            if still and (count or self.run.is_linear):
                 return setting, solution
             if free != setting.free:
                 move = 0 * move
@@ -145,9 +148,9 @@ class AtCosmology:
                 else np.clip(setting.x + last, parameters.lower, parameters.upper)
             )
             point = Point(x, setting.deconvolver.power(solution.y)[0])
-            view = setting.view if np.array_equal(x, setting.x) else None
+            run = setting.run if np.array_equal(x, setting.x) else None
             del setting  # Its run of CAMB may take a gigabyte.
-            setting = type(self)(self.model, self.fiducial, free, (), point, view)
+            setting = type(self)(self.model, self.fiducial, free, (), point, run)
             sky = setting.with_free(setting.altered(values))
             solution = setting.deconvolver.solve(sky, solution.strength)
         raise ValueError(
@@ -162,14 +165,15 @@ class AtCosmology:
             profiled, deconvolver = self._profiled(data), self.deconvolver
             jacobian = deconvolver.posterior_of(data).whitened_jacobian(solution.y)[1]
             modes: Modes = deconvolver.about(solution.y, profiled.simplest()).modes
-            follows = profiled.covariance @ data.whiten(solution.dl, self._slopes) @ jacobian
+            signals = data.whiten_with(solution.dl, self._slopes, self._rates)
+            follows = profiled.covariance @ signals @ jacobian
             through_nodes = modes.sigmas(solution.strength, follows)[0]
             move[self.free] = profiled.best(solution.dl)[0]
             sigma[self.free] = np.sqrt(np.diag(profiled.covariance) + through_nodes**2)
         return move, sigma
 
     def _profiled(self, data: CmbLikelihood) -> Marginalised:
-        return Marginalised(data, self._dl, self._slopes, *self._prior)
+        return Marginalised(data, self._dl, self._slopes, *self._prior, self._nuisance, self._rates)
 
     def _find_slopes(self, spectrum: Spectrum, params: Array) -> Array:
         """The change in ``dl`` with each of `free`, for the broad shape of this spectrum.
@@ -179,8 +183,9 @@ class AtCosmology:
         if not self.free:
             return np.empty((0, *self._dl.shape))
         posterior, k = self.fiducial.posterior, np.exp(np.arange(CMB_RANGE[0], CMB_RANGE[1], 0.02))
-        power = basis_on_grid(spectrum.basis, k) @ spectrum.nodes(params)
-        nodes = lstsq(dense(posterior.spectrum.basis.matrix(np.log(k))), power)[0]
-        slopes = posterior.response.slopes(posterior.parameters.split(self.x)[1], nodes)
-        by_free = dense(posterior.parameters.split_jacobian(self.x)[1])[:, self.free]
+        power = basis_on_grid(spectrum.basis, k) @ spectrum.coefficients(params)
+        broad = lstsq(dense(posterior.spectrum.basis.matrix(np.log(k))), power)[0]
+        inputs, by_x = posterior.parameters.split(self.x), posterior.parameters.jacobian(self.x)
+        slopes = posterior.response.slopes(inputs.cosmology, inputs.tensors, broad)
+        by_free = np.vstack([dense(by_x.cosmology), dense(by_x.tensors)])[:, self.free]
         return np.tensordot(by_free.T, slopes[:, : len(self._dl)], 1)

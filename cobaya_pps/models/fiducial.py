@@ -28,9 +28,8 @@ from cobaya_pps.components.wmap1 import WMAP1
 from cobaya_pps.inference.peaks import find_peak
 from cobaya_pps.likelihoods.base import CmbLikelihood, Joint
 from cobaya_pps.models import inputs
-from cobaya_pps.models.view import View
+from cobaya_pps.models.camb_run import CambRun
 from cobaya_pps.posteriors.posterior import Posterior
-from cobaya_pps.response.observed import ObservedResponse
 from cobaya_pps.spectrum.base import Spectrum
 from cobaya_pps.spectrum.resolution import Resolution
 from cobaya_pps.spectrum.template import FREE_POWER_LAW, FixedSpectrum, Template
@@ -64,8 +63,9 @@ class FiducialModel:
 
     @property
     def likelihood(self) -> CmbLikelihood | None:
-        """All the CMB data but those of the posterior's opaque likelihoods."""
+        """All the CMB data but the posterior's black boxes, with the nuisance parameters at `x`."""
         joint = self.posterior.likelihood
+        joint = joint and joint.given(self.posterior.nuisance(self.x))
         return joint.parts[0] if isinstance(joint, Joint) and len(joint.parts) == 1 else joint
 
     @property
@@ -80,7 +80,7 @@ class FiducialModel:
     @property
     def template(self) -> tuple[Spectrum, Array]:
         """The template, and its parameters at `x`."""
-        return self.posterior.spectrum, self.posterior.parameters.split(self.x)[0]
+        return self.posterior.spectrum, self.posterior.parameters.split(self.x).spectrum
 
     @property
     def held(self) -> dict[str, float]:
@@ -107,7 +107,7 @@ class FiducialModel:
                 f"Held at the best fit with {'the template' if self.is_own else 'a power law'}: "
                 f"{values}. The results leave out their uncertainty."
             )
-        if names := [other.name for other in self.posterior.opaque]:
+        if names := [other.name for other in self.posterior.black_boxes]:
             notes.append(
                 f"Taken as Gaussian about the fit, in the directions measured: {', '.join(names)}. "
                 "Their mocks are Gaussian, and they are never held out."
@@ -116,28 +116,25 @@ class FiducialModel:
 
     def cosmology_at(self, x: Array) -> dict[str, float]:
         """CAMB's parameters, and those of the tensors and the likelihoods, at the point `x`."""
-        inputs, values = self.source.inputs, self.posterior.parameters.split(x)[1]
-        args, count = inputs.args(values[: len(inputs.names)]), len(inputs.names)
-        further = zip(self.posterior.response.names[count:], values[count:].tolist(), strict=True)
-        return {name: float(args[name]) for name in inputs.parameters} | dict(further)
+        inputs, values = self.source.inputs, self.posterior.parameters.split(x)
+        args, tensors = inputs.args(values.cosmology), spectrum_theory(self.model).tensor_inputs
+        found = {name: args[name] for name in inputs.parameters}
+        found |= dict(zip(tensors, values.tensors, strict=True)) | dict(self.posterior.nuisance(x))
+        return {name: float(value) for name, value in found.items()}
 
-    def view(
+    def run(
         self, resolutions: Iterable[Resolution], x: Array | None = None, lmax: int = 0
-    ) -> View:
+    ) -> CambRun:
         """The spectra at `x`. Given an `lmax`, they have TE and EE whatever the data."""
-        cosmology = self.posterior.parameters.split(self.x if x is None else x)[1]
-        response = self.posterior.response
-        nuisance = response.nuisance if isinstance(response, ObservedResponse) else ()
-        known = None if lmax or self.posterior.opaque else self.likelihood
-        return View(
-            self.source, cosmology, nuisance, resolutions, lmax, known.n_spectra if known else 3
-        )
+        inputs = self.posterior.parameters.split(self.x if x is None else x)
+        known = None if lmax or self.posterior.black_boxes else self.likelihood
+        return CambRun(self.source, inputs, resolutions, lmax, known.n_spectra if known else 3)
 
-    def smooth(self, view: View) -> tuple[Spectrum, Array]:
+    def smooth(self, run: CambRun) -> tuple[Spectrum, Array]:
         """A featureless spectrum that fits the data: `template`, fitted now if need be."""
         if self.is_fitted or self.likelihood is None:
             return self.template
-        null = power_law(view, self.likelihood)
+        null = power_law(run, self.likelihood)
         return null.template, null.params
 
     def prior_about(self, x: Array, free: list[int]) -> tuple[Array, Array]:
@@ -149,16 +146,16 @@ class FiducialModel:
         box = 12 / (parameters.upper - parameters.lower) ** 2 + 1e-6 / parameters.spread**2
         gradient, precision = np.zeros(len(free)), np.diag(box[free])
         if free:
-            slope, curvature = self.posterior.prior_derivatives(x)
+            slope, curvature = self.posterior.term_derivatives(x)
             gradient, precision = slope[free], precision + curvature[own]
         lower = np.linalg.cholesky(precision)
         return lower.T, -np.linalg.solve(lower, gradient) / 2
 
 
-def power_law(view: View, likelihood: CmbLikelihood) -> Null:
+def power_law(run: CambRun, likelihood: CmbLikelihood) -> Null:
     """The power law that fits best."""
     template = Template(read_template("", {}, FREE_POWER_LAW))
-    return Null("power law", template, view.kernel(template.basis), likelihood)
+    return Null("power law", template, run.kernel(template.basis), likelihood)
 
 
 def fit_fiducial(
@@ -200,7 +197,7 @@ def fit_fiducial(
     posterior, x = make_posterior(model, source), prior_box(model).mean(axis=1)
     names = list(posterior.parameters.names)
     sampled = [i for i, name in enumerate(names) if name not in spectrum_theory(model).own_inputs]
-    is_plain = not (posterior.opaque or isinstance(posterior.response, ObservedResponse))
+    is_plain = not (posterior.black_boxes or posterior.response.effects)
     if is_fitted := bool(names) and bool(sampled or not nodes or not is_plain):
         if not (best := find_peak(posterior, source.is_costly)).converged:
             raise ValueError(failure(best))

@@ -13,8 +13,8 @@ import numpy as np
 
 from cobaya_pps.arrays import ALL_SPECTRA, BB, PP, Array, spectrum_levels
 from cobaya_pps.boltzmann import library, runs
-from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.observed import ObservedResponse
+from cobaya_pps.response.exact import ExactKernels
+from cobaya_pps.response.observed import ObservedKernel, Response
 from cobaya_pps.response.products import Products
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
 from cobaya_pps.spectrum.resolution import Resolution
@@ -77,19 +77,19 @@ def _differences(
     args: Mapping[str, Any], lmax: int, products: Products
 ) -> Iterator[tuple[str, Array, Array, Array | float]]:
     """For each quantity: its name, some multipoles, its fractional error there, and the limit."""
-    exact = ExactResponse(_POWER_LAW, lmax, args, products=products)
-    transfers, nodes = exact.transfers(exact.args), np.ones(1)
+    exact = ExactKernels(_POWER_LAW, lmax, args, products=products)
+    transfers, ones = exact.transfers(exact.args), np.ones(1)
     run, further = transfers.with_own_spectra(lmax), np.array([runs.REFERENCE_R, 0])
-    response = ObservedResponse(exact, exact, ("r", "nt") * products.tensors).uncorrected()
-    kernel = response.observe(transfers.kernel(_POWER_LAW), further[: 2 * products.tensors])
+    linear, tensors = transfers.kernel(_POWER_LAW), further[: 2 * products.tensors]
+    kernel = ObservedKernel(Response.observed(exact), linear, np.empty(0), tensors)
     ell = np.intersect1d(run.ell, exact.grid.ell[exact.grid.ell <= lmax])
     compare = partial(_compare, ell=ell)
 
     steps = (np.diff(one[one <= exact.grid.lmax]).max() for one in (run.ell, exact.grid.ell))
     yield "sampling in l", ell[:1] * 0, np.array([next(steps) / next(steps) - 1]), 1.0
-    scalars = kernel.linear.spectra(nodes)
+    scalars = kernel.linear.spectra(ones)
     yield from compare("unlensed", scalars, run.own["unlensed_scalar"], _OF_SUMS)
-    dl = kernel.spectra(nodes)
+    dl = kernel.spectra(ones)
     if products.lensed:
         potential = np.abs(dl[PP, ell] / run.own["lens_potential"][0, ell] - 1)
         yield "lensing potential", ell, potential, np.interp(ell, _ELL, _OF_POTENTIAL)
@@ -98,10 +98,10 @@ def _differences(
         yield "lensed BB", ell, np.abs(dl[BB, ell] / run.own["total"][BB, ell] - 1), _OF_BB
     if products.tensors:
         low = ell[ell <= 37]  # CAMB interpolates the tensors at other multipoles.
-        ratio = kernel.unlensed(nodes)[BB, low] / run.own["unlensed_total"][BB, low]
+        ratio = kernel.unlensed(ones)[BB, low] / run.own["unlensed_total"][BB, low]
         yield "tensor BB", low, np.abs(ratio - 1), _OF_TENSORS
     if products.sigma8:
-        error = np.abs([kernel.sigma8(nodes) / run.own["sigma8"] - 1])
+        error = np.abs([kernel.sigma8(ones) / run.own["sigma8"] - 1])
         yield "sigma8", ell[:1] * 0, error, _OF_SIGMA8
 
 

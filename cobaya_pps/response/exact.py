@@ -12,7 +12,8 @@ from cobaya_pps.boltzmann import sampling
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.boltzmann.runs import make_params
 from cobaya_pps.response.emulator.domain import ANGLES
-from cobaya_pps.response.kernel import Kernel, LinearResponse, LocalResponse, MultipoleGrid
+from cobaya_pps.response.kernel import Kernel, Kernels, LocalKernels
+from cobaya_pps.response.multipoles import MultipoleGrid
 from cobaya_pps.response.products import Products
 from cobaya_pps.response.transfers import Transfers
 from cobaya_pps.spectrum.basis import Basis
@@ -23,7 +24,7 @@ LEAST_LMAX = 50
 _STEPS = {"thetastar": 1e-5, "cosmomc_theta": 1e-5, "tau": 4e-3, "H0": 0.7, "mnu": 0.02, "wa": 0.05}
 
 
-class ExactResponse(LinearResponse):
+class ExactKernels(Kernels):
     """Unlensed TT, TE and EE up to `lmax`, and any `products`, for any spectrum in `basis`.
 
     Parameters
@@ -36,7 +37,7 @@ class ExactResponse(LinearResponse):
     n_spectra
         1 leaves out TE and EE.
     cache
-        A folder in which to keep each kernel, for a fit that may be run again.
+        A folder in which to keep each kernel, for a run that may be repeated.
 
     Attributes
     ----------
@@ -99,7 +100,7 @@ class ExactResponse(LinearResponse):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_last": None}
 
-    def on(self, basis: Basis, grid: MultipoleGrid) -> "ExactResponse":
+    def on(self, basis: Basis, grid: MultipoleGrid) -> "ExactKernels":
         """The same runs of CAMB, for another `basis` and some of the multipoles."""
         other = copy.copy(self)
         other.basis, other.grid, other.cache, other._last = basis, grid, None, None
@@ -107,15 +108,12 @@ class ExactResponse(LinearResponse):
 
     def camb_args(self, cosmology: Array) -> dict[str, Any]:
         """All the keyword arguments of ``camb.set_params`` at one cosmology."""
-        values = list(map(float, cosmology))
-        if self.cache:  # Rounding errors must not keep a repeated fit from finding its kernels.
-            values = [float(f"{value:.6g}") for value in values]
-        return {**self.args, **dict(zip(self.names, values, strict=True))}
+        return {**self.args, **dict(zip(self.names, map(float, cosmology), strict=True))}
 
     def at(self, cosmology: Array) -> Kernel:
         key = np.asarray(cosmology, dtype=float).tobytes()
         if self._last is None or self._last[0] != key:
-            self._last = key, self.compute(self.camb_args(cosmology))
+            self._last = key, self.compute(self.camb_args(np.ravel(cosmology)))
         return self._last[1]
 
     def compute(self, args: Mapping[str, Any]) -> Kernel:
@@ -126,7 +124,21 @@ class ExactResponse(LinearResponse):
         """The run of CAMB with `args`."""
         return Transfers(args, self.grid, self.products, self.cache, self.detail)
 
-    def tangents(self, cosmology: Array) -> list[Kernel]:
+    def covers(self, cosmology: Array) -> Array:
+        return np.full(cosmology.shape[:-1], not self.names)
+
+    def near(self, cosmology: Array) -> Kernels:
+        if not self.names:
+            return self
+        return LocalKernels(self.at(cosmology), self.names, cosmology, self._tangents(cosmology))
+
+    def cached(self, folder: Path | None) -> "ExactKernels":
+        """The same, keeping each kernel in `folder`."""
+        other = copy.copy(self)
+        other.cache = folder
+        return other
+
+    def _tangents(self, cosmology: Array) -> list[Kernel]:
         result = []
         for i, (name, value) in enumerate(zip(self.names, cosmology, strict=True)):
             step = _step(name, value)
@@ -138,22 +150,6 @@ class ExactResponse(LinearResponse):
 
     def noise(self, cosmology: Array) -> float:
         return 0.02 if self.names else 0.0
-
-    def about(self, cosmology: Array) -> LinearResponse:
-        """Its runs lie on a lattice, so that fits which pass nearby share them."""
-        if not self.names:
-            return self
-        steps = np.array([_step(*pair) for pair in zip(self.names, cosmology, strict=True)])
-        centre = np.round(cosmology / steps) * steps
-        centre = centre if self._is_valid(centre) else cosmology
-        return LocalResponse(self.names, centre, self.at(centre), self.tangents(centre))
-
-    def _is_valid(self, cosmology: Array) -> bool:
-        try:
-            self.at(cosmology)
-        except CosmologyError:
-            return False
-        return True
 
     def _lensing_params(self) -> Any:
         """CAMB's settings, if they are those of a lensing that `Lensing` reproduces."""
@@ -178,6 +174,12 @@ class ExactResponse(LinearResponse):
             except CosmologyError:
                 pass
         return 0.0, self.at(cosmology)
+
+
+def on_lattice(names: Sequence[str], cosmology: Array) -> Array:
+    """A cosmology nearby, so that fits which pass close to each other share runs of CAMB."""
+    steps = np.array([_step(*pair) for pair in zip(names, cosmology, strict=True)])
+    return np.round(cosmology / steps) * steps
 
 
 def _step(name: str, value: float) -> float:

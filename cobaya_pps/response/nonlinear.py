@@ -3,25 +3,27 @@
 A kernel holds the correction of the reference spectrum. What is left, the logarithm of the true
 potential over the kernel's, is a smooth function of the mean of P in a few broad bands. A Gaussian
 process interpolates it between runs of CAMB. Wherever its error is too large, CAMB runs at that
-very spectrum and the result joins the others, so a chain soon needs no more runs.
+very spectrum. Only `HalofitSurrogate.refined` learns from a run, so no result depends on the last.
 """
 
-import math
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.linalg.blas import dtrmv
 
 from cobaya_pps.arrays import Array, Matrix
-from cobaya_pps.boltzmann import runs
+from cobaya_pps.boltzmann import cache, runs
 from cobaya_pps.boltzmann.library import CosmologyError, with_this_camb
 from cobaya_pps.parallel import run_apart
 from cobaya_pps.response.projection import basis_on_grid
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis
 from cobaya_pps.spectrum.table import without_ringing
+
+FAILURE = "CAMB's non-linear correction fails for this spectrum."
 
 # The correction cannot see detail finer than this grid, and HMcode may fail on it.
 _K = np.geomspace(1e-4, 100, 461)
@@ -41,22 +43,22 @@ _FLOOR = 0.03
 # HMcode fails now and then beyond a steep drop in P, where it works for spectra on either side.
 # A forecast with an error below this then takes its place.
 _GOOD_ENOUGH = 0.05
+_TOWARDS_REFERENCE = (0, 0.03, 0.1)
 
 _LENGTH, _SIZE, _SLOPE = 8.0, 1.0, 0.3  # Of the process.
 # The logarithm's standard error where it is largest, which is far above the data's multipoles.
 _TOLERANCES = (3e-4, 4e-3)
 _MOST_RUNS = 1500
-_REACH = 0.1  # How far the potential of the reference spectrum may move before a new cosmology.
-_MOST_ANCHORS = 4
+_REACH = 0.1  # How far the cosmology may move ln of the reference spectrum's potential.
 
 
 def table_rows(basis: Basis) -> Matrix:
-    """The matrix from the nodes of `basis` to the table of P that the correction reads."""
+    """The matrix from the coefficients of `basis` to the table of P that the correction reads."""
     return basis_on_grid(basis, _K)
 
 
 def band_rows(basis: Basis) -> Array:
-    """The matrix from the nodes to the mean, in each band, of P over the reference spectrum."""
+    """The matrix from the coefficients to each band's mean of P over the reference spectrum."""
     return _WINDOWS @ table_rows(basis)
 
 
@@ -64,117 +66,166 @@ def _point(bands: Array) -> Array:
     return np.log(np.maximum(bands + _CUSHION, _CUSHION / 10) / (1 + _CUSHION))
 
 
-def _tolerance(point: Array) -> float:
-    """Near the reference, where a power law lies, accuracy is cheap."""
-    return min(max(4e-3 * math.sqrt(point.dot(point)), _TOLERANCES[0]), _TOLERANCES[1])
-
-
-def _noise(point: Array) -> float:
+def _noise(point: Array) -> Array:
     """CAMB's own, and what the bands cannot explain, which grows away from the reference."""
-    return 1e-4 + 1e-3 * min(math.sqrt(point.dot(point)), 4) ** 1.5 / 2
+    return 1e-4 + 5e-4 * np.minimum(np.linalg.norm(point, axis=-1), 4) ** 1.5
 
 
-class Anchor:
-    """The correction at the cosmology of `args`, for a few multipoles: see `interpolation`.
+class Halofit:
+    """CAMB's own correction at the cosmology of `args`, for a few multipoles.
+
+    With a `folder`, the runs that are asked to be kept are kept there.
+    """
+
+    def __init__(self, args: Mapping[str, Any], folder: Path | None = None) -> None:
+        self._args, self.folder, self._grids = dict(args), folder, dict[bytes, Any]()
+        found = self._kept(_REFERENCE, {"ell", "weights"}, lambda: self._run(_REFERENCE))
+        self._ell, self._reference = found["ell"], found["weights"]
+        self._cushion = _CUSHION * self._reference @ _REFERENCE
+
+    def __call__(self, power: Array, keep: bool = False) -> Array:
+        """The logarithm for the table `power`; NaN if CAMB fails on it."""
+        if not keep:
+            return self._logarithm(power)
+        return self._kept(power, {"values"}, lambda: {"values": self._logarithm(power)})["values"]
+
+    def on(self, ell: Array) -> tuple[Array, Array]:
+        """The matrix that takes a logarithm to the multipoles `ell`, and the cushion there."""
+        if (key := ell.tobytes()) not in self._grids:
+            matrix = CubicSpline(np.log(self._ell), np.eye(len(self._ell)))(np.log(ell))
+            self._grids[key] = matrix, np.exp(matrix @ np.log(self._cushion))
+        return self._grids[key]
+
+    def _logarithm(self, power: Array) -> Array:
+        floored = np.maximum(power, _FLOOR * _REFERENCE)
+        try:
+            true = self._run(floored)["weights"] @ floored - self._reference @ (floored - power)
+        except CosmologyError:
+            return np.full(len(self._ell), np.nan)
+        with np.errstate(all="ignore"):
+            values = np.log((true + self._cushion) / (self._reference @ power + self._cushion))
+        return values if np.isfinite(values).all() else values * np.nan
+
+    def _run(self, power: Array) -> dict[str, Array]:
+        job = with_this_camb(runs.potential_weights)
+        ell, weights = run_apart(job, self._args, _K, without_ringing(power))
+        return {"ell": ell, "weights": weights}
+
+    def _kept(self, power: Array, names: set[str], compute: Callable[[], Any]) -> dict[str, Array]:
+        # Every digit counts, or a run could be taken for a different one that came before it.
+        name = self.folder and cache.digest([self._args, sorted(names), power.tobytes().hex()])
+        return cache.kept(self.folder and self.folder / f"halofit-{name}.npz", names, compute)
+
+
+@dataclass(frozen=True)
+class HalofitSurrogate:
+    """A Gaussian process through runs of `halofit`, as a function of P in the bands.
 
     Attributes
     ----------
-    runs
-        How many spectra CAMB has computed it for.
+    levels
+        The `Extras.levels` of its cosmology.
+    points, values, inverse
+        Of each run, and the inverse of the Cholesky factor of their covariance.
+    allowed
+        An error in the logarithm that the data cannot see, if one is known.
     """
 
-    def __init__(self, args: Mapping[str, Any]) -> None:
-        self._weights = partial(run_apart, with_this_camb(runs.potential_weights), args, _K)
-        known, self._reference = self._weights(without_ringing(_REFERENCE))
-        self._cushion = _CUSHION * self._reference @ _REFERENCE
-        spline = CubicSpline(np.log(known), np.eye(len(known)))
-        self._matrices = cache(lambda ell: spline(np.log(np.frombuffer(ell))))
-        self._points, self._values = np.zeros((1, len(_CENTRES))), np.zeros((1, len(known)))
-        self._inverse = np.array([[1 / _SIZE]])
-        self.runs = 1
-        for change in (-0.1, 0.1, *(0.2 * _SEEDS), *(-0.2 * _SEEDS)):
-            self._learn(_REFERENCE * np.exp(change))
+    halofit: Halofit
+    levels: Array
+    points: Array
+    values: Array
+    inverse: Array
+    allowed: float = 0.0
 
-    def __call__(self, bands: Array, table: Callable[[], Array] | None) -> Array:
-        """The logarithm for these `bands`. Given their table of P, CAMB may run."""
-        point = _point(bands)
-        similar = self._covariance(point)
-        known = dtrmv(self._inverse.T, similar, trans=1)
-        variance = _SIZE**2 + _SLOPE**2 * point.dot(point) - known.dot(known)
-        if table and variance > max(_tolerance(point) ** 2 / self._excess, 4 * _noise(point) ** 2):
-            try:
-                return self._learn(table())
-            except CosmologyError:
-                if variance > _GOOD_ENOUGH**2:
-                    raise
-                self._keep(point, forecast := similar @ self._amounts)
-                return forecast
-        return similar @ self._amounts
+    @classmethod
+    def of(cls, halofit: Halofit, levels: Array) -> "HalofitSurrogate":
+        """From runs about the reference spectrum."""
+        changes = [-0.1, 0.1, -0.4, 0.4, *(0.2 * _SEEDS), *(-0.2 * _SEEDS)]
+        tables = [_REFERENCE * np.exp(change) for change in changes]
+        found = [halofit(table, keep=True) for table in tables]
+        if np.isnan(found[:2]).any():
+            raise CosmologyError(FAILURE)
+        origin = np.zeros((1, len(_CENTRES))), 0 * found[0][None], np.array([[1 / _SIZE]])
+        result = cls(halofit, levels, *origin)
+        for table, values in zip(tables, found, strict=True):
+            result = result._with(_WINDOWS @ table, values)
+        return result
 
-    def interpolation(self, ell: Array) -> Array:
-        """The matrix that takes the results of the other methods to the multipoles `ell`."""
-        return self._matrices(ell.astype(float).tobytes())
+    def __call__(self, bands: Array) -> Array:
+        """The logarithm, for a batch."""
+        return self._covariance(_point(bands)) @ self._fit[0]
 
-    def cushion(self, ell: Array) -> Array:
-        """What must be added to a potential at `ell` while it is multiplied."""
-        return np.exp(self.interpolation(ell) @ np.log(self._cushion))
-
-    def uniform(self, ln_factor: float) -> Array:
-        """The logarithm for the reference spectrum times a factor near 1."""
-        return self._covariance(_point(np.full(len(_CENTRES), np.exp(ln_factor)))) @ self._amounts
+    def uniform(self, gain: Array) -> Array:
+        """The logarithm for the reference spectrum times each of `gain`."""
+        return self(np.repeat(gain, len(_CENTRES), axis=-1))
 
     def slopes(self, bands: Array) -> Array:
         """The derivatives of the logarithm, with a column for each of `bands`."""
-        offsets = self._points - _point(bands)
+        offsets = self.points - _point(bands)[..., None, :]
         r = np.sqrt(np.vecdot(offsets, offsets) * (5 / _LENGTH**2))
         fall = _SIZE**2 * 5 / (3 * _LENGTH**2) * (1 + r) * np.exp(-r)
-        by_point = self._amounts.T @ (fall[:, None] * offsets + _SLOPE**2 * self._points)
-        return by_point * (bands > -0.9 * _CUSHION) / np.maximum(bands + _CUSHION, _CUSHION / 10)
+        by_point = self._fit[0].T @ (fall[..., None] * offsets + _SLOPE**2 * self.points)
+        rates = (bands > -0.9 * _CUSHION) / np.maximum(bands + _CUSHION, _CUSHION / 10)
+        return by_point * rates[..., None, :]
+
+    def reaches(self, levels: Array) -> Array:
+        """Whether a cosmology of these `levels` is near enough to its own."""
+        reach = _REACH * max(self.allowed / _TOLERANCES[1], 1)
+        return np.abs(levels - self.levels).max(axis=-1) < reach
+
+    def holds(self, bands: Array) -> Array:
+        """Whether its error is small enough. Near the reference, accuracy is cheap."""
+        point = _point(bands)
+        tolerance = np.clip(4e-3 * np.linalg.norm(point, axis=-1), *_TOLERANCES)
+        limit = np.maximum(tolerance, self.allowed) ** 2 / self._fit[1]
+        return self._variance(point) <= np.maximum(limit, 4 * _noise(point) ** 2)
+
+    def computed(self, power: Array, keep: bool = False) -> Array:
+        """CAMB's logarithm for the table `power`; NaN if it fails there and nearby too.
+
+        Where it fails, a fair forecast stands in, or else one from the nearest spectrum that works.
+        """
+        bands = _WINDOWS @ power
+        for share in _TOWARDS_REFERENCE:
+            near = power + share * (_REFERENCE - power)
+            if not np.isnan((values := self.halofit(near, keep))[0]):
+                return values + self(bands) - self(_WINDOWS @ near) if share else values
+            if self._variance(_point(bands)) <= _GOOD_ENOUGH**2:
+                return self(bands)
+        return values
+
+    def refined(self, tables: Array) -> "HalofitSurrogate":
+        """With a run for each of `tables`, in turn, at which it does not yet hold."""
+        result = self
+        for table in tables[~self.holds(tables @ _WINDOWS.T)]:
+            if len(result.points) < _MOST_RUNS and not result.holds(bands := _WINDOWS @ table):
+                result = result._with(bands, result.computed(table, keep=True))
+        return result
+
+    @cached_property
+    def _fit(self) -> tuple[Array, float]:
+        """The weight of each run, and by how much their errors have exceeded those forecast."""
+        whitened = self.inverse @ self.values
+        excess = (10 + np.sum(whitened**2, axis=0).max()) / (10 + len(whitened))
+        return self.inverse.T @ whitened, excess
 
     def _covariance(self, point: Array) -> Array:
         """With each known point: a linear trend, and a Matern function of order 5/2."""
-        offsets = self._points - point
+        offsets = self.points - point[..., None, :]
         r = np.sqrt(np.vecdot(offsets, offsets) * (5 / _LENGTH**2))
-        return _SIZE**2 * (1 + r * (1 + r / 3)) * np.exp(-r) + _SLOPE**2 * (self._points @ point)
+        return _SIZE**2 * (1 + r * (1 + r / 3)) * np.exp(-r) + _SLOPE**2 * (point @ self.points.T)
 
-    def _learn(self, power: Array) -> Array:
-        """CAMB's own logarithm for the table `power`."""
-        self.runs += 1
-        floored = np.maximum(power, _FLOOR * _REFERENCE)
-        weights, held = self._weights(without_ringing(floored))[1], self._reference @ power
-        true = weights @ floored - self._reference @ (floored - power)
-        with np.errstate(all="ignore"):
-            values = np.log((true + self._cushion) / (held + self._cushion))
-        if not np.isfinite(values).all():
-            raise CosmologyError("CAMB's non-linear correction is not finite.")
-        self._keep(_point(_WINDOWS @ power), values)
-        return values
+    def _variance(self, point: Array) -> Array:
+        known = self._covariance(point) @ self.inverse.T
+        return _SIZE**2 + _SLOPE**2 * np.vecdot(point, point) - np.vecdot(known, known)
 
-    def _keep(self, point: Array, values: Array) -> None:
-        if len(self._points) >= _MOST_RUNS:
-            return
-        known = self._inverse @ self._covariance(point)
-        own = _SIZE**2 + _SLOPE**2 * point.dot(point) + _noise(point) ** 2
-        row = np.append(-known @ self._inverse, 1) / np.sqrt(own - known.dot(known))
-        self._inverse = np.vstack([np.pad(self._inverse, ((0, 0), (0, 1))), row])
-        self._points = np.vstack([self._points, point])
-        self._values = np.vstack([self._values, values])
-        whitened = self._inverse @ self._values
-        self._amounts = self._inverse.T @ whitened
-        # Each run tests the error that was forecast for it, and the forecasts are scaled so.
-        self._excess = (10 + np.sum(whitened**2, axis=0).max()) / (10 + len(whitened))
-
-
-class Anchors:
-    """The correction at any cosmology, from that at one nearby."""
-
-    def __init__(self) -> None:
-        self._anchors: list[tuple[Array, Anchor]] = []
-
-    def near(self, levels: Array, args: Callable[[], Mapping[str, Any]]) -> tuple[Array, Anchor]:
-        """An anchor for the cosmology of `args`, with the `Extras.levels` of its own."""
-        for own, anchor in self._anchors:
-            if np.abs(levels - own).max() < _REACH:
-                return own, anchor
-        self._anchors = [(levels, Anchor(args())), *self._anchors[: _MOST_ANCHORS - 1]]
-        return self._anchors[0]
+    def _with(self, bands: Array, values: Array) -> "HalofitSurrogate":
+        if np.isnan(values[0]):
+            return self
+        known = self.inverse @ self._covariance(point := _point(bands))
+        row = np.append(-known @ self.inverse, 1)
+        row /= np.sqrt(self._variance(point) + _noise(point) ** 2)
+        inverse = np.vstack([np.pad(self.inverse, ((0, 0), (0, 1))), row])
+        points, values = np.vstack([self.points, point]), np.vstack([self.values, values])
+        return replace(self, points=points, values=values, inverse=inverse)

@@ -27,7 +27,7 @@ class Extras(NamedTuple):
     distances
         A result of `distances.tabulate`.
     variance
-        sigma8 squared, for each node.
+        sigma8 squared, for each coefficient of the spectrum.
     tensors
         The coefficients of the tensors' TT, TE, EE and BB, for each of `Products.tensor_basis`.
     """
@@ -71,15 +71,21 @@ class Products:
         """Whether the potential has its non-linear correction."""
         return self.lensed and runs.is_nonlinear(args)
 
-    def n_extras(self, n_nodes: int, n_ell: int) -> int:
+    def n_extras(self, size: int, n_ell: int) -> int:
         """The length of `Kernel.extras`."""
-        return sum(self._lengths(n_nodes)) + self.tensors * 4 * n_ell * self.tensor_basis.size
+        return sum(self._lengths(size)) + self.tensors * 4 * n_ell * self.tensor_basis.size
 
-    def split(self, extras: Array, n_nodes: int) -> Extras:
+    def split(self, extras: Array, size: int) -> Extras:
         """The parts of `Kernel.extras`."""
-        first, second, third = accumulate(self._lengths(n_nodes))
-        tensors = extras[third:].reshape(-1, self.tensor_basis.size)
-        return Extras(extras[:first], extras[first:second], extras[second:third], tensors)
+        first, second, third = accumulate(self._lengths(size))
+        ends = (0, first), (first, second), (second, third), (third, None)
+        levels, distances, variance, tensors = (extras[..., low:high] for low, high in ends)
+        return Extras(
+            levels,
+            distances,
+            variance,
+            tensors.reshape(*extras.shape[:-1], -1, self.tensor_basis.size),
+        )
 
-    def _lengths(self, n_nodes: int) -> tuple[int, int, int]:
-        return 2 * self.lensed, 2 * N_POINTS * self.distances, n_nodes * self.sigma8
+    def _lengths(self, size: int) -> tuple[int, int, int]:
+        return 2 * self.lensed, 2 * N_POINTS * self.distances, size * self.sigma8

@@ -50,3 +50,12 @@ def _averaged(basis: Basis, q: Array) -> Matrix:
         shape=(len(q), len(k)),
     )
     return sparse.diags_array(1 / triangles.sum(axis=1)) @ triangles @ basis.matrix(np.log(k))
+
+
+def fingerprint(basis: Basis) -> Array:
+    """Numbers that tell `basis` from any other."""
+    coefficients = np.random.default_rng(0).random(basis.size)
+    shape = basis_on_grid(basis, np.geomspace(5e-6, 3, 4096)) @ coefficients
+    return np.concatenate(
+        [basis.functions.edges, shape, basis.matrix(np.log([10, 100])) @ coefficients]
+    )

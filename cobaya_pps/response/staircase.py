@@ -15,7 +15,7 @@ class Staircase:
     """`matrix` as a few dense blocks, each of rows that begin at about the same column."""
 
     def __init__(self, matrix: Array) -> None:
-        self._shape, self._dtype = matrix.shape, matrix.dtype
+        self._shape = matrix.shape
         starts = (matrix != 0).argmax(axis=1)
         levels = starts * _STEPS // (starts.max() + 1)
         self._blocks = []
@@ -24,16 +24,16 @@ class Staircase:
             first = int(starts[rows].min())
             self._blocks.append((rows, first, matrix[rows, first:]))
 
-    def times(self, nodes: Array) -> Array:
-        """``matrix @ nodes``."""
-        result = np.empty(self._shape[0], self._dtype)
+    def times(self, vectors: Array) -> Array:
+        """``vectors @ matrix.T``."""
+        result = np.empty((*vectors.shape[:-1], self._shape[0]))
         for rows, first, block in self._blocks:
-            result[rows] = block.dot(nodes[first:])
+            result[..., rows] = vectors[..., first:] @ block.T
         return result
 
-    def transposed_times(self, slope: Array) -> Array:
-        """``slope @ matrix``."""
-        result = np.zeros(self._shape[1], self._dtype)
+    def transposed_times(self, vectors: Array) -> Array:
+        """``vectors @ matrix``."""
+        result = np.zeros((*vectors.shape[:-1], self._shape[1]))
         for rows, first, block in self._blocks:
-            result[first:] += slope[rows].dot(block)
+            result[..., first:] += vectors[..., rows] @ block
         return result

@@ -9,14 +9,15 @@ from scipy.interpolate import CubicSpline
 from scipy.special import spherical_jn
 
 from cobaya_pps.arrays import Array, Matrix
-from cobaya_pps.boltzmann import runs
+from cobaya_pps.boltzmann import cache, runs
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.boltzmann.runs import FIRAS_MICROKELVIN, derived_names, reference_power
 from cobaya_pps.boltzmann.sampling import DISTANCE, Detail, grid_weights
-from cobaya_pps.response import cache, distances
-from cobaya_pps.response.kernel import Kernel, MultipoleGrid, interpolate
+from cobaya_pps.response import distances
+from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.response.multipoles import MultipoleGrid, interpolate
 from cobaya_pps.response.products import Products
-from cobaya_pps.response.projection import basis_on_grid
+from cobaya_pps.response.projection import basis_on_grid, fingerprint
 from cobaya_pps.spectrum.basis import Basis, Elements
 
 # The two of CAMB's sources (T, E, potential) in each row of a kernel.
@@ -43,14 +44,16 @@ class Transfers:
 
     def kernel(self, basis: Basis) -> Kernel:
         """Their projection on `basis`, which the grid must resolve."""
-        if self._folder is None:
-            arrays = self._project(basis)
-        else:
-            settings = [self._args, self._products, self._detail, self._grid.shape]
-            path = self._folder / f"kernel-{cache.digest(settings, basis, self._grid.ell)}.npz"
-            arrays = cache.kept(path, lambda: self._project(basis))
+        path = None
+        if self._folder:
+            settings = [self._args, self._products, self._detail, self._grid.shape, basis.comoving]
+            name = cache.digest(settings, fingerprint(basis), self._grid.ell)
+            path = self._folder / f"kernel-{name}.npz"
+        arrays = cache.kept(path, {"matrix", "extras", "derived"}, lambda: self._project(basis))
         derived = dict(zip(derived_names(), arrays["derived"].tolist(), strict=True))
-        return Kernel(self._grid, arrays["matrix"], derived, arrays["extras"])
+        kernel = Kernel(self._grid, arrays["matrix"], derived, arrays["extras"])
+        kernel.is_reused = True
+        return kernel
 
     def on(self, grid: MultipoleGrid) -> "Transfers":
         """The same run of CAMB, for some of its multipoles."""
@@ -81,12 +84,12 @@ class Transfers:
                 block[: len(own)] += share[share > 0, None] * (
                     interpolate(fine.ell, values, own) - smooth
                 )
-        matrix = np.concatenate([grid.coefficients(ell, block) for block in blocks])
+        matrix = np.concatenate([grid.splines(ell, block) for block in blocks])
         if not np.isfinite(matrix).all():
             raise CosmologyError("CAMB's transfer functions are not finite.")
         variance = run.variance[1] @ run.on_grid(basis, run.variance[0]) if run.variance else []
         waves = np.nan_to_num(run.tensors(grid.ell)) if run.tensors else ()
-        tensors = [grid.coefficients(grid.ell, block).ravel() for block in waves]
+        tensors = [grid.splines(grid.ell, block).ravel() for block in waves]
         extras = np.concatenate([run.levels, run.distances, variance, *tensors])
         return {"matrix": matrix, "extras": extras, "derived": run.derived}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from cobaya_pps.arrays import Array, Matrix, dense
+from cobaya_pps.arrays import Array, Matrix, dense, every
 from cobaya_pps.spectrum.basis import Basis
 from cobaya_pps.spectrum.resolution import Resolution
 
@@ -33,7 +33,7 @@ class Spectrum(ABC):
     scanned
         The indices of parameters in which the likelihood has many peaks.
     linear
-        Whether the nodes are proportional to the parameters.
+        Whether the coefficients are proportional to the parameters.
     has_corners
         Whether P or its slope jumps between those edges.
     """
@@ -49,12 +49,21 @@ class Spectrum(ABC):
         """A function from parameters to P at `ln_k`, with the work that depends on k done once."""
 
     @abstractmethod
-    def nodes(self, params: Array) -> Array:
+    def coefficients(self, params: Array) -> Array:
         """The coefficients of `basis`, of shape ``(..., basis.size)``."""
 
     @abstractmethod
-    def physical_nodes(self, params: Array) -> Array | None:
-        """The nodes of one spectrum, or None if it is negative or not finite at any k."""
+    def is_physical(self, params: Array, coefficients: Array) -> Array:
+        """For each spectrum, given with its `coefficients`, whether it is nowhere negative."""
+
+    def physical_coefficients(self, params: Array) -> Array:
+        """`coefficients`, with NaN for each spectrum that is negative or not finite at any k."""
+        with np.errstate(all="ignore"):
+            values = self.coefficients(params)
+            valid = (np.vecdot(values, values) < LARGEST_POWER**2) & self.is_physical(
+                params, values
+            )
+        return values if every(valid) else np.where(valid[..., None], values, np.nan)
 
     def resolution_to(self, last: float) -> Resolution:
         """The detail of P up to ln k = `last`, which may lie beyond what the CMB sees."""
@@ -64,12 +73,12 @@ class Spectrum(ABC):
         """P at `k`, of shape ``(..., len(k))``."""
         return self.at(np.log(np.atleast_1d(k)))(np.asarray(params, dtype=float))
 
-    def nodes_jacobian(self, params: Array) -> Matrix:
-        """The derivatives of the nodes, of shape ``(basis.size, n_params)``, by complex steps."""
+    def jacobian(self, params: Array) -> Matrix:
+        """The derivatives of the coefficients, of shape ``(basis.size, n_params)``."""
         return self._complex_steps(params).T
 
-    def pull(self, params: Array, slope: Array, nodes: Array) -> Array:
-        """A batch of derivatives by the `nodes` of `params`, as ones by `params`."""
+    def vjp(self, params: Array, slope: Array, coefficients: Array) -> Array:
+        """A batch of derivatives by the `coefficients` of `params`, as ones by `params`."""
         return np.vecdot(self._complex_steps(params), slope[..., None, :])
 
     def positivity(self) -> Matrix:
@@ -78,7 +87,10 @@ class Spectrum(ABC):
 
     def _complex_steps(self, params: Array) -> Array:
         step = 1e-30
-        return self.nodes(params[..., None, :] + 1j * step * np.eye(len(self.spread))).imag / step
+        return (
+            self.coefficients(params[..., None, :] + 1j * step * np.eye(len(self.spread))).imag
+            / step
+        )
 
 
 class Restricted(Spectrum):
@@ -99,11 +111,11 @@ class Restricted(Spectrum):
         inner = self.inner.at(ln_k)
         return lambda params: inner(self.complete(params))
 
-    def nodes(self, params: Array) -> Array:
-        return self.inner.nodes(self.complete(params))
+    def coefficients(self, params: Array) -> Array:
+        return self.inner.coefficients(self.complete(params))
 
-    def physical_nodes(self, params: Array) -> Array | None:
-        return self.inner.physical_nodes(self.complete(params))
+    def is_physical(self, params: Array, coefficients: Array) -> Array:
+        return self.inner.is_physical(self.complete(params), coefficients)
 
 
 class TauScaled(Spectrum):
@@ -123,21 +135,20 @@ class TauScaled(Spectrum):
     def resolution_to(self, last: float) -> Resolution:
         return self.inner.resolution_to(last)
 
-    def nodes(self, params: Array) -> Array:
-        return np.exp(2 * params[..., -1:]) * self.inner.nodes(params[..., :-1])
+    def coefficients(self, params: Array) -> Array:
+        return np.exp(2 * params[..., -1:]) * self.inner.coefficients(params[..., :-1])
 
-    def physical_nodes(self, params: Array) -> Array | None:
-        nodes = self.inner.physical_nodes(params[:-1])
-        return None if nodes is None else np.exp(2 * params[-1]) * nodes
+    def is_physical(self, params: Array, coefficients: Array) -> Array:
+        return self.inner.is_physical(params[..., :-1], coefficients)
 
-    def nodes_jacobian(self, params: Array) -> Matrix:
-        inner = np.exp(2 * params[-1]) * dense(self.inner.nodes_jacobian(params[:-1]))
-        return np.column_stack([inner, 2 * self.nodes(params)])
+    def jacobian(self, params: Array) -> Matrix:
+        inner = np.exp(2 * params[-1]) * dense(self.inner.jacobian(params[:-1]))
+        return np.column_stack([inner, 2 * self.coefficients(params)])
 
-    def pull(self, params: Array, slope: Array, nodes: Array) -> Array:
+    def vjp(self, params: Array, slope: Array, coefficients: Array) -> Array:
         gain = np.exp(2 * params[..., -1:])
-        inner = self.inner.pull(params[..., :-1], gain * slope, nodes / gain)
-        return np.concatenate([inner, 2 * np.vecdot(slope, nodes)[..., None]], axis=-1)
+        inner = self.inner.vjp(params[..., :-1], gain * slope, coefficients / gain)
+        return np.concatenate([inner, 2 * np.vecdot(slope, coefficients)[..., None]], axis=-1)
 
     def positivity(self) -> Matrix:
         count = len(self.spread)

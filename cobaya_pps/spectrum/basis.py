@@ -88,7 +88,7 @@ class Elements:
 
 @dataclass(frozen=True)
 class Basis:
-    """P(k) = weight(k) * sum over j of nodes[j] * functions[j](k).
+    """P(k) = weight(k) * sum over j of coefficients[j] * functions[j](k).
 
     Attributes
     ----------
@@ -109,7 +109,7 @@ class Basis:
         return self.functions.size
 
     def matrix(self, ln_k: Array) -> Matrix:
-        """The matrix that turns node values into P at `ln_k`."""
+        """The matrix that turns the coefficients into P at `ln_k`."""
         matrix, (held, factor) = self.functions.matrix(ln_k), self.tail(ln_k)
         if self.weight is None and not self.continued:
             return matrix

@@ -79,8 +79,8 @@ class Bins:
             u = (u[1:] + u[:-1]) / 2
         return Penalty(sparse.csr_array(operator.multiply(np.sqrt(du)[:, None])))
 
-    def is_positive(self, y: Array) -> bool:
-        return bool(y.min() > 0)
+    def is_positive(self, y: Array) -> Array:
+        return y.min(axis=-1) > 0
 
     @property
     def guards(self) -> Matrix:

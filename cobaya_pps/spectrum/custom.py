@@ -79,7 +79,7 @@ class Custom:
         rows = np.concatenate(params, axis=-1) if params else np.empty(0)
         return np.apply_along_axis(partial(self._one, np.exp(ln_k)), -1, rows)
 
-    def is_physical(self, *params: float) -> bool:
+    def is_physical(self, *params: Array) -> Array | bool:
         return True  # The template checks the values themselves.
 
     def resolution(self, ranges: Array, last: float) -> Resolution:
@@ -113,8 +113,12 @@ class Custom:
         result = self._call(k, values.real).astype(values.dtype)
         for i in np.flatnonzero(values.imag):
             step = 1e-5 * self.parameters[i].spread * (np.arange(len(values)) == i)
-            change = self._call(k, values.real + step) - self._call(k, values.real - step)
-            result += 1j * values[i].imag * np.nan_to_num(change) / (2 * step[i])
+            up, down = (
+                sign * (self._call(k, values.real + sign * step) - result.real) for sign in (1, -1)
+            )
+            # Beside a region where it is NaN, the difference is one-sided.
+            change = np.where(np.isnan(up), down, np.where(np.isnan(down), up, (up + down) / 2))
+            result += 1j * values[i].imag * np.nan_to_num(change) / step[i]
         return result / (self.own_power or 1)
 
     def _call(self, k: Array, values: Array) -> Array:

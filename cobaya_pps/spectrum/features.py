@@ -60,7 +60,7 @@ class Feature(Protocol):
 
     def factor(self, ln_k: Array, *params: Array) -> Array: ...
 
-    def is_physical(self, *params: float) -> bool:
+    def is_physical(self, *params: Array) -> Array | bool:
         """Whether the factor is defined and nowhere negative."""
 
     def resolution(self, ranges: Array, last: float) -> Resolution:
@@ -98,9 +98,9 @@ class _Local:
         amplitude, centre, width = params
         return 1 + amplitude * self._profile((ln_k - centre) / width)
 
-    def is_physical(self, *params: float) -> bool:
+    def is_physical(self, *params: Array) -> Array | bool:
         amplitude, _, width = params
-        return amplitude >= -1 and width > 0
+        return (amplitude >= -1) & (width > 0)
 
     def resolution(self, ranges: Array, last: float) -> Resolution:
         return _around(f"{self._name}'s width", ranges[1], ranges[2], reach=6)
@@ -127,7 +127,7 @@ class _Cutoff:
         exponent = steepness * (ln_k - centre)
         return -np.expm1(-np.exp(np.where(exponent.real < 6, exponent, 6)))
 
-    def is_physical(self, *params: float) -> bool:
+    def is_physical(self, *params: Array) -> Array | bool:
         return params[1] > 0
 
     def resolution(self, ranges: Array, last: float) -> Resolution:
@@ -159,7 +159,7 @@ class _Oscillation:
         u = ln_k if self._logarithmic else np.exp(ln_k)
         return 1 + amplitude * np.cos(frequency * u + phase)
 
-    def is_physical(self, *params: float) -> bool:
+    def is_physical(self, *params: Array) -> Array | bool:
         return abs(params[0]) <= 1
 
     def resolution(self, ranges: Array, last: float) -> Resolution:

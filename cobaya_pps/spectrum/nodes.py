@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array, Matrix, apply
-from cobaya_pps.spectrum.base import LARGEST_POWER, TYPICAL_POWER, Spectrum
+from cobaya_pps.spectrum.base import TYPICAL_POWER, Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
 from cobaya_pps.spectrum.bins import Bins
 from cobaya_pps.spectrum.penalty import Penalty
@@ -55,18 +55,18 @@ class NodeSpectrum(Spectrum):
         if fiducial is not None:
             resolution |= fiducial.resolution
         # Where P is linear in the nodes' own values, the curve is the basis.
-        self._nodes: Callable[[Array], Array]
+        self._coefficients: Callable[[Array], Array]
         direct = not self.scale.logarithmic or curve.size == 1 or curve.degree_for_exp() == 0
         if direct and (self._held or curve.size == 1):
             self.basis = Basis(curve, resolution, fiducial, continued)
-            self._nodes = self.scale.power
+            self._coefficients = self.scale.power
             self._inside = sparse.eye_array(curve.size, format="csr")
             self._beyond = sparse.csr_array((curve.size, curve.size))
         else:
             elements = self._stand_in()
             self.basis = Basis(elements, resolution, fiducial, continued)
             points = elements.points
-            self._nodes = self._unweighted(points)
+            self._coefficients = self._unweighted(points)
             self._inside, self._beyond = curve.matrix(points), self._overhang(points)
         self._rows = [self._inside, self._beyond]
         if self.linear or self.scale.logarithmic:
@@ -84,28 +84,23 @@ class NodeSpectrum(Spectrum):
         own = self.curve.resolution
         return own | self.fiducial.template.resolution_to(last) if self.fiducial else own
 
-    def nodes(self, params: Array) -> Array:
-        return self._nodes(params)
+    def coefficients(self, params: Array) -> Array:
+        return self._coefficients(params)
 
-    def physical_nodes(self, params: Array) -> Array | None:
-        if not (self.scale.logarithmic or self._signed):
-            if not (sum(params.tolist()) < LARGEST_POWER and self.curve.is_positive(params)):
-                return None
-            if self._held:
-                return params * self._units
-        with np.errstate(over="ignore", invalid="ignore"):
-            nodes = self._nodes(params)
-        return nodes if np.abs(nodes).max() < LARGEST_POWER else None
+    def is_physical(self, params: Array, coefficients: Array) -> Array:
+        if self.scale.logarithmic or self._signed:
+            return np.ones(params.shape[:-1], dtype=bool)
+        return self.curve.is_positive(params)
 
-    def nodes_jacobian(self, params: Array) -> Matrix:
-        factors = self._factors(params, self.nodes(params))
+    def jacobian(self, params: Array) -> Matrix:
+        factors = self._factors(params, self.coefficients(params))
         first, *rest = (
             sparse.diags_array(own) @ rows for own, rows in zip(factors, self._rows, strict=True)
         )
         return sum(rest, first)
 
-    def pull(self, params: Array, slope: Array, nodes: Array) -> Array:
-        pairs = zip(self._factors(params, nodes), self._columns, strict=True)
+    def vjp(self, params: Array, slope: Array, coefficients: Array) -> Array:
+        pairs = zip(self._factors(params, coefficients), self._columns, strict=True)
         first, *rest = (apply(columns, own * slope) for own, columns in pairs)
         return sum(rest, first)
 
@@ -127,10 +122,10 @@ class NodeSpectrum(Spectrum):
         checks.choice("variable", variable, ("lnk", "k"))
         return self.curve.penalty(checks.integer("order", order, 1, 2), variable)
 
-    def _factors(self, params: Array, nodes: Array) -> list[Array]:
-        """The nodes' Jacobian is a sum of terms diag(factor) @ rows, one for each of `_rows`."""
+    def _factors(self, params: Array, coefficients: Array) -> list[Array]:
+        """The Jacobian is a sum of terms diag(factor) @ rows, one for each of `_rows`."""
         if len(self._rows) == 1:
-            return [self._units if self.linear else nodes]
+            return [self._units if self.linear else coefficients]
         exponent = apply(self._beyond, params) / apply(self._inside, params)
         growth = self.scale.power(np.exp(exponent))
         return [growth * (1 - exponent), growth]

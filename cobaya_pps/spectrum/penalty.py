@@ -40,15 +40,23 @@ class Penalty:
 
     def roughness(self, y: Array) -> Array:
         """F for node values of shape ``(..., size)``."""
-        if y.ndim > 1:
-            return (apply(self.operator, y) ** 2).sum(axis=-1)
-        derivative = self.operator.dot(y)
-        return derivative.dot(derivative)
+        derivative = apply(self.operator, y)
+        return np.vecdot(derivative, derivative)
 
-    def with_gradient(self, y: Array) -> tuple[float, Array]:
-        """F for one spectrum, and its gradient."""
-        derivative = self.operator @ y
-        return derivative.dot(derivative), 2 * (self._transposed @ derivative)
+    def log_prior(self, roughness: Array, strength: float, wiggle: Array | float = 1.0) -> Array:
+        """ln of the prior at the strength `strength` / `wiggle`^2, less `ln_normalisation`.
+
+        That is -strength F / wiggle^2 - rank ln(wiggle), for a positive wiggle.
+        """
+        return -strength * roughness / wiggle**2 - self.rank * np.log(wiggle)
+
+    def gradient(
+        self, y: Array, strength: float, wiggle: Array | float = 1.0
+    ) -> tuple[Array, Array]:
+        """The derivatives of `log_prior` by `y` and by the wiggle."""
+        by_y = np.asarray(-2 * strength / wiggle**2)[..., None] * apply(self.operator, y)
+        by_y = apply(self._transposed, by_y)
+        return by_y, -(np.vecdot(by_y, y) + self.rank) / wiggle
 
     @cached_property
     def _transposed(self) -> Matrix:
@@ -77,6 +85,12 @@ class Penalty:
         ln_volume = np.log(widths[self._anchors]).sum()
         return float(self.rank / 2 * np.log(strength / np.pi) + self._ln_determinant - ln_volume)
 
+    def draw(self, flat: Array, normals: Array) -> Array:
+        """Node values equal to `flat` where that prior is flat, with the other `normals` as L y."""
+        rough = np.delete(normals, self._anchors, axis=-1) @ self.right_inverse.T
+        free = self.null_space @ np.linalg.inv(self.null_space[self._anchors])
+        return rough + (flat - rough)[..., self._anchors] @ free.T
+
     @cached_property
     def prior_variance(self) -> float:
         """At unit strength, the prior's mean square departure of y from what costs nothing."""
@@ -91,7 +105,7 @@ class Penalty:
         padded[: len(columns)] = columns
         return solve_bands(self._bands, padded)
 
-    def pull(self, rows: Array) -> Array:
+    def integrate_rows(self, rows: Array) -> Array:
         """``rows @ Z``, for the Z of `integrate`."""
         if not sparse.issparse(self.operator):
             return rows @ self.right_inverse

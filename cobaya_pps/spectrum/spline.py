@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.interpolate import CubicSpline
 
 from cobaya_pps import checks
-from cobaya_pps.arrays import Array, Matrix, least
+from cobaya_pps.arrays import Array, Matrix, apply, least
 from cobaya_pps.spectrum.penalty import Penalty
 from cobaya_pps.spectrum.resolution import Resolution
 
@@ -78,17 +78,17 @@ class Spline:
         rows = np.sqrt(du)[:, None] * self._derivative(ln_k, order, variable)
         return Penalty.from_rows(rows)
 
-    def is_positive(self, y: Array) -> bool:
-        """Whether the spline through `y` is above zero everywhere, exactly."""
+    def is_positive(self, y: Array) -> Array:
+        """For each row of `y`, whether the spline through it is above zero everywhere, exactly."""
         # A cubic lies within the range of its Bernstein coefficients.
-        if least(self._hull.dot(y)) > 0:
-            return True
-        a, b, c, d = self._cubics @ y
+        if least(apply(self._hull, y)) > 0:
+            return np.ones(y.shape[:-1], dtype=bool)
+        a, b, c, d = (apply(powers, y) for powers in self._cubics)
         with np.errstate(invalid="ignore", divide="ignore"):
             root = np.sqrt(b * b - 3 * a * c)
             t = np.where(b > 0, -c / (b + root), (root - b) / (3 * a))  # Each piece's minimum.
-            troughs = ((a * t + b) * t + c) * t + d
-        return bool(y.min() > 0 and np.all(troughs[(t > 0) & (t < 1)] > 0))
+            dips = (t > 0) & (t < 1) & (((a * t + b) * t + c) * t + d <= 0)
+        return (y.min(axis=-1) > 0) & ~dips.any(axis=-1)
 
     @cached_property
     def guards(self) -> Matrix:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cobaya_pps import checks
 from cobaya_pps.arrays import Array
-from cobaya_pps.spectrum.base import LARGEST_POWER, MAX_NODES, TYPICAL_POWER, Spectrum
+from cobaya_pps.spectrum.base import MAX_NODES, TYPICAL_POWER, Spectrum
 from cobaya_pps.spectrum.basis import CMB_RANGE, Basis, Elements
 from cobaya_pps.spectrum.custom import read_function, read_tabulated
 from cobaya_pps.spectrum.features import FEATURES, Feature, Parameter
@@ -121,7 +121,7 @@ class Template(Spectrum):
         joints = np.concatenate([CMB_RANGE, resolution.start, resolution.end])
         elements = Elements.covering(np.unique(np.clip(joints, *CMB_RANGE)), _DEGREE, resolution)
         self.basis = Basis(elements, resolution, continued=True)
-        self._nodes = self.at(elements.points)
+        self._coefficients = self.at(elements.points)
         self.scanned = tuple(i for i, p in enumerate(options.ranges) if p.scanned)
         self.spread = np.array([p.spread for p in options.ranges])
         self.spread[0] = self.scale.step(TYPICAL_POWER, self.spread[0])
@@ -145,15 +145,14 @@ class Template(Spectrum):
             resolution |= feature.resolution(self._ranges[own], last)
         return resolution
 
-    def nodes(self, params: Array) -> Array:
-        return self._nodes(params)
+    def coefficients(self, params: Array) -> Array:
+        return self._coefficients(params)
 
-    def physical_nodes(self, params: Array) -> Array | None:
-        if not all(feature.is_physical(*params[own]) for feature, own in self._features):
-            return None
-        with np.errstate(over="ignore", invalid="ignore"):
-            nodes = self._nodes(params)
-        return nodes if nodes.min() >= 0 and 0 < nodes.max() < LARGEST_POWER else None
+    def is_physical(self, params: Array, coefficients: Array) -> Array:
+        valid = (coefficients.min(axis=-1) >= 0) & (coefficients.max(axis=-1) > 0)
+        for feature, own in self._features:
+            valid &= feature.is_physical(*np.moveaxis(params[..., own], -1, 0))
+        return valid
 
 
 class FixedSpectrum:
@@ -170,7 +169,7 @@ class FixedSpectrum:
             raise ValueError(f"`{name}` is a fixed spectrum: `{free[0]}` cannot be a range.")
         self.template, self.params = Template(options), options.start
         self.resolution = self.template.basis.resolution
-        if self.template.physical_nodes(self.params) is None:
+        if np.isnan(self.template.physical_coefficients(self.params)[0]):
             raise ValueError(f"`{name}` describes a spectrum that is negative or not finite.")
 
     def __call__(self, ln_k: Array) -> Array:

@@ -123,11 +123,9 @@ def _row(name: str, best: FitResult, model: Model, peak: Laplace) -> Compared:
     posterior, count = peak.posterior, len(peak.x)
     dof = peak.free_parameters() if posterior.strength else float(count)
     chi2, n_data = best.chi2, best.n_data
-    flat = np.array([pdf.dist.name == "uniform" for pdf in model.prior.pdf])
-    widths = np.where(flat, posterior.parameters.upper - posterior.parameters.lower, 1)
-    obstacle = _obstacle(
-        model, peak, {n for n, f in zip(model.prior.params, flat, strict=True) if f}
-    )
+    parameters = posterior.parameters
+    flat = {name for i, name in enumerate(parameters.names) if i not in parameters.densities}
+    obstacle = _obstacle(model, peak, flat)
     return Compared(
         name=name,
         **best.goodness(),
@@ -135,7 +133,7 @@ def _row(name: str, best: FitResult, model: Model, peak: Laplace) -> Compared:
         dof=dof,
         aic=chi2 + 2 * dof,
         bic=None if n_data is None else chi2 + dof * float(np.log(n_data)),
-        ln_evidence=None if obstacle else peak.ln_evidence(widths),
+        ln_evidence=None if obstacle else peak.ln_evidence(parameters.widths),
         note=f"No evidence: {obstacle}." if obstacle else "",
     )
 

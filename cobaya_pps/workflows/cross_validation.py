@@ -143,7 +143,7 @@ class StrengthScan:
 
     def _route(self, fiducial: FiducialModel) -> str:
         """What becomes of the sampled parameters. Full fits of lensed data would take hours."""
-        is_slow = bool(fiducial.source.is_costly or fiducial.posterior.opaque)
+        is_slow = bool(fiducial.source.is_costly or fiducial.posterior.black_boxes)
         if self.method == CHAINS:
             return _FULL if self._refit else _HELD
         if self._refit is None:
@@ -157,7 +157,7 @@ class StrengthScan:
         if self.method not in (EVIDENCE, GCV) and not len(setting.likelihood.ell):
             raise ValueError(
                 f"`method: {self.method}` holds data out, and "
-                f"`{setting.fiducial.posterior.opaque[0].name}` gives only its total. "
+                f"`{setting.fiducial.posterior.black_boxes[0].name}` gives only its total. "
                 f"Use `method: {EVIDENCE}` or `{GCV}`."
             )
         if not full:

@@ -43,10 +43,10 @@ class Analysis:
         free = fiducial.free if options.fit_cosmology else []
         self.setting = setting = AtCosmology(options.model, fiducial, free, options.resolutions)
         self.deconvolver, self.likelihood = setting.deconvolver, setting.likelihood
-        self.power_law = power_law(setting.view, self.likelihood)
-        self.reach = reach(setting.view.kernel, self.power_law)
+        self.power_law = power_law(setting.run, self.likelihood)
+        self.reach = reach(setting.run.kernel, self.power_law)
         self.nulls = [
-            Null(name, template, setting.view.kernel(template.basis), self.likelihood)
+            Null(name, template, setting.run.kernel(template.basis), self.likelihood)
             for name, template in options.nulls.items()
         ]
         self.stretches = [Stretch(self.deconvolver, *ends) for ends in options.ranges]
@@ -89,7 +89,7 @@ class Analysis:
             sigma_II=sigma_II,
             logarithmic=deconvolver.spectrum.scale.logarithmic,
             unconstrained=unseen | (sigma_I > slope * deconvolver.doubling),
-            dl=self.spectra_only(solution.dl),
+            dl=solution.dl,
             chi2=solution.chi2,
             n_data=data.size,
             dof=modes.dof(strength),
@@ -114,17 +114,12 @@ class Analysis:
             return False
         return not self.fiducial.assess(one.chi2, one.n_data, one.dof).misfit
 
-    def spectra_only(self, dl: Array) -> Array:
-        """`dl` without any row of nuisance parameters."""
-        return dl[: self.fiducial.source.exact.shape[0]]
-
     def replacements(self, variant: Variant) -> Array | None:
         """The data that `variant` asks for in place of the measured ones, laid out like ``dl``."""
         if not (variant.replace_tt or variant.replace_by_model):
             return None
         model, data = self.nulls[0].dl, self.setting.measured
-        values, rows = np.full_like(model, np.nan), len(self.spectra_only(model))
-        values[rows:] = model[rows:]
+        values = np.full_like(model, np.nan)
         ell = [ell for ell in variant.replace_by_model if ell < model.shape[1]]
         values[:, ell] = model[:, ell]
         if variant.replace_by_model and data.replaced(values).chi2(model) == data.chi2(model):
@@ -184,7 +179,7 @@ def run_deconvolution(options: Options, name: str, packages_path: str | None) ->
         jacobian=modes.duals,
         penalty=modes.penalty,
         unit_power=final.spectrum.unit_power,
-        nulls=[replace(null, dl=analysis.spectra_only(null.dl)) for null in nulls],
+        nulls=nulls,
         injections=injections,
         variants=variants,
         measurements=analysis.setting.measured.measurements(analysis.nulls[0].dl),
@@ -234,7 +229,7 @@ def _test(
     injections = []
     for i, (name, block) in enumerate(options.injections.items()):
         truth = over_power_law("inject", block, analysis.power_law)
-        dl = analysis.setting.view.spectra(truth.template, truth.params)
+        dl = analysis.setting.run.spectra(truth.template, truth.params)
         power = truth(np.log(deconvolver.k))
         injections.append(
             tests.of_injection(name, power, dl, detector, mocks.stream(_INJECTIONS, i))

@@ -54,14 +54,6 @@ class CmbComponent(Component, Likelihood):
         """Build the likelihood from the options."""
         raise NotImplementedError
 
-    def core_reading(self, slots: Sequence[int]) -> CmbLikelihood:
-        """`core`, with its `nuisance` parameters at these places in the last row of ``dl``."""
-        return self.core
-
-    def chi2_of(self, core: Any, dl: Array, params: Mapping[str, float]) -> float:
-        """The chi-squared of all or part of the data, with `params` for `nuisance`."""
-        return float(core.chi2(dl))
-
     def set_up(self) -> None:
         self._product = "Cl" if checks.flag("lensed", self.lensed) else "unlensed_Cl"
         self.core = self._whole = self.load()
@@ -86,9 +78,10 @@ class CmbComponent(Component, Likelihood):
         )
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        state["logp"] = -0.5 * self.chi2_of(self.core, dl := self.current_dl(), params)
+        chi2 = float(self.core.given(params).chi2(dl := self.current_dl()))
+        state["logp"] = -chi2 / 2
         if self.hold_out:
-            state["derived"] = {HELD_OUT: self.chi2_of(self._whole, dl, params) + 2 * state["logp"]}
+            state["derived"] = {HELD_OUT: float(self._whole.given(params).chi2(dl)) - chi2}
 
     def _stacked(self) -> Array:
         cls = getattr(self.provider, f"get_{self._product}")(ell_factor=True)

@@ -11,6 +11,7 @@ from cobaya.model import Model
 from cobaya.theory import Theory
 
 from cobaya_pps import checks
+from cobaya_pps.bridge import internals
 from cobaya_pps.bridge.internals import current_run
 from cobaya_pps.bridge.run import record
 from cobaya_pps.io import provenance
@@ -39,7 +40,7 @@ class Component(Theory):
     _inputs: Any = None
 
     def __init_subclass__(cls) -> None:
-        cls._at_resume_prefer_new = (*Theory._at_resume_prefer_new, *cls._unrecorded)
+        cls._at_resume_prefer_new = internals.prefer_new(Theory, *cls._unrecorded)
 
     def initialize(self) -> None:
         skipped = {"params", *Likelihood.get_defaults(), *self._unrecorded}
@@ -75,7 +76,7 @@ class Component(Theory):
         These components take microseconds, about as long as Cobaya's search of earlier states.
         They mark a bad point by returning False, so an exception is never a zero likelihood.
         """
-        if self.timer or self._input_params_extra:
+        if self.timer or internals.reads_extra_inputs(self):
             self._inputs = None
             compute = super().check_cache_and_compute
             return bool(compute(params_values_dict, dependency_params, want_derived, cached))
@@ -89,6 +90,10 @@ class Component(Theory):
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
+        self._inputs = None
+
+    def set_cache_size(self, n: int) -> None:
+        super().set_cache_size(n)
         self._inputs = None
 
     def get_version(self) -> dict[str, str]:

@@ -67,8 +67,8 @@ class SmoothnessComponent(Component, Likelihood):
         return self._penalty
 
     def strength_at(self, wiggle: float) -> float:
-        """The sampled strength under which P departs by the fraction `wiggle` from smoothness."""
-        return self._unit_strength / wiggle**2
+        """The strength. If it is sampled, P departs by the fraction `wiggle` from smoothness."""
+        return self._unit_strength / wiggle**2 if self.sampled else self.strength
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
@@ -89,22 +89,23 @@ class SmoothnessComponent(Component, Likelihood):
                     *(WIGGLE, least, least / 2, 1.2 * least),
                 )
         self._own, self._values = slice(penalty.size), provider.get_pps_values
-        self._roughness, self._rank = penalty.roughness, penalty.rank
         # `post` keeps the chain's own column, and hands it over as an input.
         self._is_stored = ROUGHNESS in provider.model.input_params
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> None:
-        roughness = float(self._roughness(self._values()[self._own]))
-        state["derived"] = {ROUGHNESS: roughness}
-        if not self.sampled:
-            state["logp"] = -self.strength * roughness
-        elif (wiggle := params[WIGGLE]) > 0:
-            strength = self.strength_at(wiggle)
+        assert self._penalty
+        roughness = self._penalty.roughness(self._values()[self._own])
+        wiggle = params[WIGGLE] if self.sampled else 1.0
+        logp = (
+            self._penalty.log_prior(roughness, self.strength_at(1), wiggle)
+            if wiggle > 0
+            else -math.inf
+        )
+        state["logp"] = float(logp)
+        state["derived"] = {ROUGHNESS: float(roughness)}
+        if self.sampled:
+            strength = self.strength_at(wiggle) if wiggle > 0 else math.inf
             state["derived"][LN_STRENGTH] = math.log(strength)
-            # The first term is the prior's normalisation, (rank / 2) ln strength.
-            state["logp"] = -self._rank * math.log(wiggle) - strength * roughness
-        else:
-            state["logp"], state["derived"][LN_STRENGTH] = -math.inf, math.inf
         if self._is_stored:
             stored = self.provider.get_param(ROUGHNESS)
             if not math.isclose(stored, roughness, rel_tol=0.01, abs_tol=1e-6):

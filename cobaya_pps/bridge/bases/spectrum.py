@@ -1,5 +1,6 @@
 """What the three spectrum components share: their parameters, their products and their checks."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -128,8 +129,8 @@ class SpectrumTheory(Component):
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
         assert self._spectrum is not None
         state["values"] = values = np.array([params[name] for name in self.inputs])
-        state["nodes"] = nodes = self._spectrum.physical_nodes(values)
-        if nodes is None:
+        state["coefficients"] = self._spectrum.physical_coefficients(values)
+        if math.isnan(state["coefficients"][0]):
             return False
         if self.output_params:
             state["derived"] = {name: self._scalar(name, values) for name in self.output_params}
@@ -163,7 +164,7 @@ class SpectrumTheory(Component):
 
     def get_pps_nodes(self) -> Array:
         """The current coefficients of the spectrum's basis."""
-        return self.current_state["nodes"]
+        return self.current_state["coefficients"]
 
     def get_primordial_scalar_pk(self) -> dict[str, Any]:
         """The table that ``camb`` reads with ``external_primordial_pk: true``."""
@@ -174,7 +175,7 @@ class SpectrumTheory(Component):
     def get_primordial_tensor_pk(self) -> dict[str, Any]:
         """The table that ``camb`` reads with ``WantTensors: true``."""
         scalar = self.get_param("As")
-        shape = tensors.tensor_shape(np.log(_TENSOR_K), *self.tensor_values().tolist())
+        shape = tensors.tensor_shape(np.log(_TENSOR_K), self.tensor_values())
         return {"kmin": _TENSOR_K[0], "kmax": _TENSOR_K[-1], "Pk": scalar * shape}
 
 

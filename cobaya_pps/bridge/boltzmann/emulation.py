@@ -29,20 +29,18 @@ from cobaya_pps.likelihoods.experiment import Experiment
 from cobaya_pps.posteriors.posterior import Posterior
 from cobaya_pps.response.emulator.comoving import (
     SPACINGS,
-    CarriedKernel,
     ComovingBasis,
-    needs_carrier,
+    ComovingKernel,
+    needs_comoving_basis,
 )
 from cobaya_pps.response.emulator.domain import Domain
-from cobaya_pps.response.emulator.runs import cached_domains
 from cobaya_pps.response.emulator.training import (
-    EmulatedResponse,
+    EmulatedKernels,
     Training,
     affordable_sizes,
     train,
 )
-from cobaya_pps.response.kernel import LocalResponse
-from cobaya_pps.response.observed import with_kernels
+from cobaya_pps.response.kernel import LocalKernels
 
 _SIGMAS = 7  # How far a narrowed domain reaches from the best fit.
 _LEAST_FOR_TAU = 0.22  # Of its spread: under the usual prior, a standard deviation of 0.019.
@@ -62,45 +60,47 @@ def emulate(model: Model, options: Any, source: CambTheory, derived: Sequence[st
     with threadpool_limits(1, user_api="blas"):
         # Only within Cobaya's own commands is every rank sure to be building this same model.
         response, centre = on_all_ranks(training) if mpi.process_state else training()
-    return replace(source.with_kernels(response), centre=centre) if response else source
+    if response is None:
+        return source
+    first = source.first
+    if centre is not None or rows is not None:
+        first = response.emulator.polynomials.domain.cosmologies(np.zeros(len(response.names)))
+    return replace(source.with_kernels(response), centre=centre, first=first)
 
 
 def _trained(
     model: Model, options: Any, source: CambTheory, derived: Sequence[str]
-) -> tuple[EmulatedResponse | None, Array | None]:
+) -> tuple[EmulatedKernels | None, Array | None]:
     """The emulator, and the best fit if it covers only the posterior about that."""
     log, inputs, tolerance = options.log, source.inputs, options.tolerance
-    posterior = make_posterior(model, source.for_fits(), whole=False)
-    has_data, best = bool(posterior.likelihood or posterior.opaque), None
+    posterior = _uncorrected(model, source)
+    has_data, best = posterior.has_data, None
     box, given = _given_box(model, inputs, options.domain)
     if source.is_costly and has_data:
-        # No table could follow lensed data across the usual priors, so none is tried.
+        # No emulator could follow lensed data across the usual priors, so none is tried.
         log.info("Finding the best fit, about which to emulate.")
         best = approach(posterior, enough=4)
     judged = _with_stand_in(model, source, posterior)
     start = best.x if best else posterior.parameters.start
-    carrier, lost = _carrier(source, Chi2Measure(judged, best), posterior, start, tolerance / 2)
+    comoving, lost = _comoving_basis(
+        source, Chi2Measure(judged, best), posterior, start, tolerance / 2
+    )
     domain, error = _domain(model, inputs, box, given), lost
     if best:
-        least, domain, most = (
-            _domain(model, inputs, np.where(given[:, None], box, reach), np.ones_like(given))
-            for reach in (_reach(model, posterior, best, n) for n in (4, _SIGMAS, 16))
-        )
-        # The runs of a like model will do, if they cover enough and not far too much.
-        known = cached_domains(carrier.response if carrier else source.exact, domain, source.cache)
-        domain = next((x for x in known if x.holds(least) and most.holds(x)), domain)
+        reach = np.where(given[:, None], box, _reach(model, posterior, best))
+        domain = _domain(model, inputs, reach, np.ones_like(given)).rounded()
     while lost < 0.9 * tolerance:
         log.info("Preparing the emulator for %s.", domain.describe())
         measure, left = Chi2Measure(judged, best), math.sqrt(tolerance**2 - lost**2)
-        result = train(source.exact, domain, measure, left, derived, source.cache, carrier)
+        result = train(source.exact, domain, measure, left, derived, source.cache, comoving)
         error = math.hypot(result.error, lost)
         if result.response is not None:
             _announce(log, result, error)
             return result.response, best.x if best else None
-        if result.table is None or not has_data:
+        if result.emulator is None or not has_data:
             break
-        fitted = replace(posterior, response=with_kernels(posterior.response, result.table))
-        near = _reach(model, fitted, minimise(fitted, 1e-2, max_iterations=50), _SIGMAS)
+        fitted = posterior.with_response(kernels=result.emulator)
+        near = _reach(model, fitted, minimise(fitted, 1e-2, max_iterations=50))
         smaller = _domain(model, inputs, near, np.ones_like(given)).within(domain)
         if smaller.volume > domain.volume / 4:
             break
@@ -117,27 +117,36 @@ def _trained(
 
 def _trained_for_post(
     model: Model, options: Any, source: CambTheory, derived: Sequence[str], rows: Array
-) -> tuple[EmulatedResponse | None, Array | None]:
+) -> tuple[EmulatedKernels | None, Array | None]:
     """The emulator for the samples `rows` of a chain.
 
     The model has only the likelihoods that are added, so a fit of it would say nothing of those.
     """
     if len(rows) < _LEAST_ROWS:
         return None, None
-    posterior = make_posterior(model, source.for_fits(), whole=False)
-    posterior.parameters.start = start = rows[len(rows) // 2]
+    posterior = _uncorrected(model, source)
+    start = rows[len(rows) // 2]
+    posterior = replace(posterior, parameters=posterior.parameters.starting_at(start))
     judged, tolerance = _with_stand_in(model, source, posterior), options.tolerance
-    carrier, lost = _carrier(source, Chi2Measure(judged, rows), posterior, start, tolerance / 2)
+    comoving, lost = _comoving_basis(
+        source, Chi2Measure(judged, rows), posterior, start, tolerance / 2
+    )
     cosmologies = np.array([input_values(model, source.inputs.varying, x) for x in rows])
     domain = Domain.around(source.inputs.coordinates, cosmologies, source.inputs.names)
     left = math.sqrt(max(tolerance**2 - lost**2, 0))
     measure = Chi2Measure(judged, rows)
-    result = train(source.exact, domain, measure, left, derived, source.cache, carrier)
+    result = train(source.exact, domain, measure, left, derived, source.cache, comoving)
     if result.response is None:
         options.log.warning("No emulator passed its check, so CAMB will run for every sample.")
     else:
         _announce(options.log, result, math.hypot(result.error, lost))
     return result.response, None
+
+
+def _uncorrected(model: Model, source: CambTheory) -> Posterior:
+    """What judges an emulator, on whose error the non-linear correction has no bearing."""
+    plain = replace(source.for_fits(), first=None)
+    return make_posterior(model, plain, whole=False).with_strength_held()
 
 
 def _announce(log: logging.Logger, result: Training, error: float) -> None:
@@ -150,26 +159,25 @@ def _announce(log: logging.Logger, result: Training, error: float) -> None:
     )
 
 
-def _carrier(
+def _comoving_basis(
     source: CambTheory, measure: Chi2Measure, posterior: Posterior, x: Array, allowed: float
 ) -> tuple[ComovingBasis | None, float]:
     """If one is needed, the coarsest whose error at `x` is `allowed`, or the finest; that error."""
-    if not needs_carrier(exact := source.exact):
+    if not needs_comoving_basis(exact := source.exact):
         return None, 0.0
-    cosmology = posterior.parameters.split(x)[1][: len(exact.names)]
+    cosmology = posterior.parameters.split(x).cosmology
     run = exact.transfers(exact.camb_args(cosmology))
     true = run.kernel(exact.basis)
-    still = [true.plus(true, -1)] * len(cosmology)
-    measure.draw(LocalResponse(exact.names, cosmology, true, still))
+    measure.draw(LocalKernels(true, exact.names))
     for spacing in SPACINGS:
-        carrier = ComovingBasis(exact, spacing)
-        affordable_sizes(carrier.response)
-        inner = run.on(carrier.response.grid).kernel(carrier.response.basis)
-        error = measure.between([CarriedKernel(carrier, inner)], [true])
-        _log.debug("A carrier of %s has the error %.3f.", inner.matrix.shape, error)
+        comoving = ComovingBasis(exact, spacing)
+        affordable_sizes(comoving.exact)
+        inner = run.on(comoving.exact.grid).kernel(comoving.exact.basis)
+        error = measure.between([ComovingKernel(comoving, inner)], [true])
+        _log.debug("A comoving basis of %s has the error %.3f.", inner.matrix.shape, error)
         if error <= allowed:
             break
-    return carrier, error
+    return comoving, error
 
 
 def _given_box(model: Model, inputs: CambInputs, option: Any) -> tuple[Array, Array]:
@@ -189,14 +197,14 @@ def _domain(model: Model, inputs: CambInputs, box: Array, meant: Array) -> Domai
     return Domain.around(inputs.coordinates, explore(model, inputs.varying, box), unlimited)
 
 
-def _reach(model: Model, posterior: Posterior, best: Optimum, sigmas: float) -> Array:
+def _reach(model: Model, posterior: Posterior, best: Optimum) -> Array:
     sd, own = (
         np.sqrt(np.diag(best.covariance(posterior.parameters))),
         drivers(model, ["tau", "zrei"]),
     )
     # Less power at low k makes room for a larger tau, so its tail is far longer than a Gaussian's.
     sd[own] = np.maximum(sd[own], _LEAST_FOR_TAU * posterior.parameters.spread[own])
-    reach = sigmas * sd
+    reach = _SIGMAS * sd
     return np.clip([best.x - reach, best.x + reach], *prior_box(model).T).T
 
 
@@ -210,7 +218,7 @@ def _with_stand_in(model: Model, source: CambTheory, posterior: Posterior) -> Po
     reads = [
         other.reads for other in others if other.name in needing_whole_model(others) and other.reads
     ]
-    if not reads and (posterior.likelihood or posterior.opaque):
+    if not reads and posterior.has_data:
         return posterior
     if (dl := posterior.spectra(posterior.parameters.start)) is None:
         raise ValueError("The model is not valid at the `ref` point, which the emulator needs.")

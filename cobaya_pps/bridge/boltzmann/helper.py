@@ -2,25 +2,31 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cobaya import mpi
 from cobaya.log import LoggedError
 from cobaya.model import Model
 from cobaya.theory import HelperTheory
 
 from cobaya_pps import checks
+from cobaya_pps.arrays import Array
 from cobaya_pps.boltzmann import library, runs
 from cobaya_pps.boltzmann.library import CosmologyError
 from cobaya_pps.bridge.bases.component import logged
 from cobaya_pps.bridge.boltzmann.arguments import CambInputs
+from cobaya_pps.bridge.boltzmann.calibration import calibrated, for_stored_rows
 from cobaya_pps.bridge.boltzmann.emulation import emulate
 from cobaya_pps.bridge.boltzmann.provided import DENSITIES, DISTANCES, ProvidesDistances
 from cobaya_pps.bridge.boltzmann.rejections import Rejections
 from cobaya_pps.bridge.boltzmann.theory import CambTheory, Requirements, cache_folder
+from cobaya_pps.bridge.internals import current_run, is_own_model
 from cobaya_pps.bridge.parameters import explore, input_values, prior_box, starting_point
+from cobaya_pps.inference.hmc.tuning import Tuning
+from cobaya_pps.inference.hmc.warm_up import Pilot
 from cobaya_pps.response.distances import MAX_REDSHIFT
-from cobaya_pps.response.emulator.training import EmulatedResponse
 
 _OF_HMCODE = {"HMCode_A_baryon", "HMCode_eta_baryon", "HMCode_logT_AGN"}
 
@@ -34,6 +40,8 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
         What the likelihoods have asked of `FastCl`.
     inputs, source
         Set once the model is built. There is no source if nothing wanted depends on P(k).
+    pilot
+        The chains on whose samples the source has been checked, once it has.
     """
 
     def __init__(self, owner: Any) -> None:
@@ -49,6 +57,7 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
                 "the primordial spectrum. Give `r` and `nt` under `params`."
             )
         self.source: CambTheory | None = None
+        self.pilot: Pilot | None = None
         self.rejections = Rejections(owner.log)
 
     def get_can_support_params(self) -> set[str]:
@@ -70,7 +79,7 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
 
     def initialize_with_provider(self, provider: Any) -> None:
         super().initialize_with_provider(provider)
-        model, self.source = provider.model, None
+        model, self.source, self.pilot = provider.model, None, None
         derived = [*self.output_params, *model.requires_derived & self.get_can_provide_params()]
         self._outputs = [(name, self._camb_name(name)) for name in self.output_params]
         with logged(self._owner):
@@ -84,7 +93,7 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
                     f"FastCl cannot describe {limitation}. "
                     "Use `camb` with `external_primordial_pk: true` in its place."
                 )
-            self._try_camb(model, derived)
+            first = self._try_camb(model, derived)
             self._needs_background = not self.wanted.lmax or self._highest_z > MAX_REDSHIFT
             if self.wanted.lmax:
                 distances = self._highest_z >= 0 and not self._needs_background
@@ -92,18 +101,43 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
                 self.source = CambTheory.of(
                     model, self.inputs, self.wanted, cache, distances, self._owner.is_first_release
                 )
+                self.source = replace(self.source, first=first)
                 self.source.check_small_scales(model, self._owner.log)
                 if self._owner.emulate and self.inputs.varying:
                     names = [] if self._needs_background else list(map(self._camb_name, derived))
                     self.source = emulate(model, self._owner, self.source, names)
+                if (run := current_run()) and run.is_post:
+                    rows = np.concatenate(mpi.allgather(run.samples(model.prior.params)))
+                    self.source = for_stored_rows(model, self.source, rows)
+                elif not (is_own_model() or (run and run.warms_up)):
+                    # `HMC` asks for that later, and a fit refines where it ends.
+                    self.check_where_sampled(model)
+
+    def check_where_sampled(self, model: Model) -> None:
+        """`calibrate`, if there is any approximation to check and a pilot can run."""
+        if self.source and (self.source.emulated or self.source.is_nonlinear):
+            try:
+                self.calibrate(model)
+            except ValueError as error:
+                self.log.debug("No pilot chains can run. %s", error)
+
+    def calibrate(self, model: Model, stored: Tuning | None = None) -> Pilot:
+        """Check the source on a pilot's samples, as `calibrated` does, if that is not done."""
+        assert self.source
+        if not self.pilot:
+            tolerance = self._owner.tolerance
+            self.source, self.pilot = calibrated(model, self.source, tolerance, stored)
+            for component in (self, self._owner):
+                component.set_cache_size(3)  # Cobaya's default. It drops the states that they hold.
+        return self.pilot
 
     def calculate(self, state: dict[str, Any], want_derived: bool = True, **params: float) -> bool:
         cosmology = np.array([params[name] for name in self.inputs.varying])
         values: Mapping[str, float]
         try:
             if self.source is not None:
-                kernel = self.source.linear.at(cosmology)
-                state["kernel"], values = self.source.observe(kernel, cosmology), kernel.derived
+                kernel = (response := self.source.response).kernels.at(cosmology)
+                state["kernel"], values = response.observe(kernel, cosmology), kernel.derived
                 if self.source.exact.products.distances:
                     state["background"] = self.source.distances(kernel, cosmology)
             if self._needs_background:
@@ -127,9 +161,7 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
         return False
 
     def close(self, *args: Any) -> None:
-        linear = self.source and self.source.linear
-        if isinstance(linear, EmulatedResponse) and linear.exact_calls:
-            calls = linear.exact_calls
+        if self.source and self.source.emulated and (calls := self.source.emulated.exact_calls):
             self.log.info("%d cosmologies lay outside the emulator and went to CAMB.", calls)
         self.rejections.report()
 
@@ -150,8 +182,8 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
         """A `Kernel`, or with lensing, tensors or sigma8 an `ObservedKernel`."""
         return self.current_state["kernel"]
 
-    def _try_camb(self, model: Model, derived: Sequence[str]) -> None:
-        """Find at set-up what would otherwise make every point fail."""
+    def _try_camb(self, model: Model, derived: Sequence[str]) -> Array:
+        """A cosmology that works. It finds at set-up what would make every point fail."""
         start = starting_point(model, self.inputs.varying, self.inputs.coordinates)
         first = input_values(model, self.inputs.varying, start)
         failures = []
@@ -163,7 +195,7 @@ class CosmologyHelper(ProvidesDistances, HelperTheory):
                 continue
             if unknown := [name for name in derived if np.isnan(values[self._camb_name(name)])]:
                 raise ValueError(f"CAMB gives `{unknown[0]}` only if it is left to choose `YHe`.")
-            return
+            return cosmology
         raise ValueError(f"No cosmology tried in the prior works. {failures[0]}")
 
     def _camb_name(self, name: str) -> str:

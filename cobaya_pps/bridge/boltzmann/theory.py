@@ -1,12 +1,12 @@
 """Where a model's spectra come from: what is wanted of CAMB, and the response that gives it."""
 
-import copy
 import logging
 import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,10 +23,10 @@ from cobaya_pps.bridge.boltzmann.provided import DISTANCES, SPECTRUM_ROWS, UNLEN
 from cobaya_pps.bridge.parameters import explore, input_values, prior_box, starting_point
 from cobaya_pps.response.check import check_against_camb
 from cobaya_pps.response.distances import Distances
-from cobaya_pps.response.emulator.training import EmulatedResponse
-from cobaya_pps.response.exact import LEAST_LMAX, ExactResponse
-from cobaya_pps.response.kernel import Kernel, LinearResponse, Response, Spectra
-from cobaya_pps.response.observed import ObservedResponse
+from cobaya_pps.response.emulator.training import EmulatedKernels
+from cobaya_pps.response.exact import LEAST_LMAX, ExactKernels
+from cobaya_pps.response.kernel import Kernel, Kernels
+from cobaya_pps.response.observed import Response
 from cobaya_pps.response.products import MAX_TENSOR_TILT, Products
 
 CACHE_VARIABLE = "COBAYA_PPS_CACHE"
@@ -74,10 +74,10 @@ class CambTheory:
     ----------
     settings
         The fixed arguments of ``camb.set_params``, before any that the spectrum's detail decides.
-    linear
-        The emulator, or else `exact`.
-    observed
-        None if the kernels of `linear` are all that is wanted.
+    base
+        The response, from the emulator or else from `exact`, before it is given any surrogate.
+    first
+        A cosmology that works, at which that surrogate is made; None if it is to have none.
     cache
         The folder for CAMB's runs.
     centre
@@ -86,9 +86,9 @@ class CambTheory:
 
     inputs: CambInputs
     settings: dict[str, Any]
-    exact: ExactResponse
-    linear: LinearResponse
-    observed: ObservedResponse | None
+    exact: ExactKernels
+    base: Response
+    first: Array | None
     cache: Path | None
     centre: Array | None = None
 
@@ -118,22 +118,42 @@ class CambTheory:
         if settings.get("DoLensing", True) and not (has_range or first_release):
             settings["max_eta_k"] = max(_LEAST_ETA_K, 2.5 * (lmax + 200))
         spectrum = theory.spectrum(model)
-        exact = ExactResponse(spectrum.basis, lmax, settings, inputs.names, products=products)
+        exact = ExactKernels(spectrum.basis, lmax, settings, inputs.names, products=products)
         check_against_camb(settings, lmax, products)
+        kernels = exact if inputs.varying else exact.cached(cache)
         is_plain = not (wanted.lensed or wanted.sigma8 or tensors)
-        observed = None if is_plain else ObservedResponse(exact, exact, tensors)
-        return cls(inputs, settings, exact, exact, observed, cache)
+        base = Response(kernels) if is_plain else Response.observed(kernels)
+        start = starting_point(model, inputs.varying, inputs.coordinates)
+        return cls(inputs, settings, exact, base, input_values(model, inputs.varying, start), cache)
+
+    @cached_property
+    def response(self) -> Response:
+        """`base`, with a surrogate for any non-linear correction."""
+        if self.first is None or self.base.surrogate or not self.is_nonlinear:
+            return self.base
+        return self.base.corrected_at(self.first, self.base.kernels.at(self.first), self.cache)
+
+    @property
+    def is_nonlinear(self) -> bool:
+        return self.exact.products.is_nonlinear(self.exact.args)
+
+    @property
+    def emulated(self) -> EmulatedKernels | None:
+        kernels = self.base.kernels
+        return kernels if isinstance(kernels, EmulatedKernels) else None
 
     def check_small_scales(self, model: Model, log: logging.Logger) -> None:
         """Warn if the non-linear correction would miss a feature beyond the spectrum's basis."""
-        if not self.exact.products.is_nonlinear(self.exact.args):
+        if not self.is_nonlinear:
             return
         theory = spectrum_theory(model)
         start = starting_point(model, self.inputs.varying, self.inputs.coordinates)
         spectrum, params = theory.spectrum(model), input_values(model, theory.inputs, start)
         with suppress(ValueError), np.errstate(all="ignore"):  # A function need not go so far.
             true = spectrum.at(_SMALL_SCALES)(params).mean()
-            ratio = true / np.mean(spectrum.basis.matrix(_SMALL_SCALES) @ spectrum.nodes(params))
+            ratio = true / np.mean(
+                spectrum.basis.matrix(_SMALL_SCALES) @ spectrum.coefficients(params)
+            )
             if abs(np.log(ratio)) > np.log(1.5):
                 log.warning(
                     "Above k = 3 the non-linear correction takes P as a power law, and this P is "
@@ -142,28 +162,19 @@ class CambTheory:
                     ratio,
                 )
 
-    def with_kernels(self, linear: LinearResponse) -> Self:
-        """The same, with its kernels from `linear`."""
-        return replace(
-            self, linear=linear, observed=self.observed and self.observed.changed(linear)
-        )
+    def with_kernels(self, kernels: Kernels) -> Self:
+        """The same, with other `kernels`."""
+        return replace(self, base=replace(self.base, kernels=kernels))
 
     @property
     def is_costly(self) -> bool:
         """Whether each cosmology takes a slow, lensed run of CAMB."""
-        return isinstance(self.linear, ExactResponse) and self.exact.products.lensed
+        return not self.emulated and self.exact.products.lensed
 
     def for_fits(self) -> Self:
         """The same, keeping CAMB's slow lensed runs so that a fit can be repeated quickly."""
-        if not self.is_costly:
-            return self
-        exact = copy.copy(self.exact)
-        exact.cache = self.cache
-        return self.with_kernels(exact)
-
-    def observe(self, kernel: Kernel, cosmology: Array) -> Spectra:
-        """`kernel` with whatever lensing and tensors are wanted."""
-        return self.observed.observe(kernel, cosmology) if self.observed else kernel
+        is_needed = self.is_costly and self.inputs.varying
+        return self.with_kernels(self.exact.cached(self.cache)) if is_needed else self
 
     def distances(self, kernel: Kernel, cosmology: Array) -> Distances | None:
         """Those that `kernel` holds, if it does."""
@@ -176,20 +187,11 @@ class CambTheory:
         self, cosmology: Array, wanted: Sequence[str]
     ) -> tuple[Any, Mapping[str, float]]:
         """Distances and derived parameters; from the emulator if it has all that is `wanted`."""
-        if isinstance(self.linear, EmulatedResponse) and (
-            kernel := self.linear.emulated(cosmology)
-        ):
+        if self.emulated and (kernel := self.emulated.emulated(cosmology)):
             distances = self.distances(kernel, cosmology)
             if set(wanted) <= {*kernel.derived, *(DISTANCES if distances else ())}:
                 return distances, kernel.derived
         return runs.background(self.inputs.args(cosmology))
-
-    def response(self, nuisance: Sequence[str]) -> Response:
-        """For a fit whose cosmology is followed by any tensor parameters and by `nuisance`."""
-        if not (self.observed or nuisance):
-            return self.linear
-        observed = self.observed or ObservedResponse(self.linear, self.exact)
-        return observed.changed(nuisance=nuisance)
 
 
 def _tensor_tilt(model: Model) -> int:

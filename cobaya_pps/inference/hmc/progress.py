@@ -8,7 +8,9 @@ import numpy as np
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference.chains import effective_samples, rank_diagnostics
-from cobaya_pps.inference.hmc.sampler import MAX_DEPTH, RARE, Tally
+from cobaya_pps.inference.hmc.layout import separate
+from cobaya_pps.inference.hmc.sampler import RARE, Tally
+from cobaya_pps.inference.hmc.tuning import MOST_STEPS
 
 # For each count of a `Tally`, the share of trajectories above which to warn.
 _WARNINGS = {
@@ -17,7 +19,7 @@ _WARNINGS = {
         "diverged, so the chain may miss a narrow part of the posterior. "
         "Compare it with `cobaya_pps.MCMC`.",
     ),
-    "cut_short": (0.1, f"ended at the limit of {2**MAX_DEPTH - 1} steps, which only costs time."),
+    "cut_short": (0.1, f"ended at the limit of {MOST_STEPS} steps, which only costs time."),
     "refused": (0.3, "were refused by the true posterior, which only costs time."),
 }
 
@@ -65,13 +67,19 @@ class Progress:
         ]
 
 
+def least_effective_samples(files: Sequence[Array], weights: Sequence[Array] = ()) -> Array:
+    """The lower of those of the rows as they are stored, and chain by chain."""
+    apart = ([chain for rows in own for chain in separate(rows)] for own in (files, weights))
+    return np.minimum(effective_samples(files, weights), effective_samples(*apart))
+
+
 def assess(
     names: Sequence[str], n_sampled: int, chains: Sequence[Array], tallies: Sequence[Tally]
 ) -> Progress:
-    """For `chains` with a column for each of `names`, the sampled parameters first."""
-    ess, rhat = effective_samples(chains, [np.ones(len(one)) for one in chains]), np.empty(0)
+    """For the `chains` of each process, with a column for each of `names`, the sampled first."""
+    ess, rhat = least_effective_samples(chains), np.empty(0)
     if (varies := np.isfinite(ess)).any():  # Ranks would take a constant's rounding for a drift.
-        ranked, rhat = rank_diagnostics([one[:, varies] for one in chains])
+        ranked, rhat = rank_diagnostics([one[:, varies] for one in chains], separate)
         ess[varies] = np.minimum(ess[varies], ranked)
     ess[:n_sampled][~varies[:n_sampled]] = 0
     tally = Tally(*np.sum([astuple(one) for one in tallies], axis=0).tolist())

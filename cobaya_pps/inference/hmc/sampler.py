@@ -1,31 +1,32 @@
-"""One chain of the No-U-Turn sampler (Hoffman and Gelman 2014), from the library mici.
+"""Many chains of Hamiltonian Monte Carlo (Neal 2011), which take each leapfrog step together.
 
-Trajectories follow a quick potential. The point that one picks is then accepted with the ratio of
-the true posterior to that potential's, there and at the start. A step of the sampler is reversible,
-so the chain follows the true posterior exactly (delayed acceptance).
+Trajectories follow a cheap density. After a few of them, the point reached is accepted with the
+ratio of the true posterior to that density, there and at the start. Each trajectory is reversible,
+so the chains follow the true posterior exactly (the surrogate transition of Liu 2001, section 9.4).
 """
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from mici.errors import IntegratorError
-from mici.integrators import Integrator
-from mici.states import ChainState
-from mici.transitions import MultinomialDynamicIntegrationTransition
 
 from cobaya_pps.arrays import Array
 from cobaya_pps.inference.hmc.coordinates import Whitening
+from cobaya_pps.inference.hmc.tuning import MOST_STEPS, Tuning
 
-MAX_DEPTH = 9
 RARE = 0.002
 """The share of trajectories that may diverge."""
 SHORTER = 0.8
 """The factor on the step if more do."""
 
-logging.getLogger("mici").setLevel(logging.WARNING)  # It would announce each divergence.
+_DIVERGENT = 1000  # The error in energy.
+_JITTER = 0.6, 1.4  # Of each chain's step, so that no trajectory keeps coming back to its start.
+_LEAST_TAKEN = 0.85  # If more of the steps turn back, they count as too long.
+_SHORT_SHARE, _SHORT = 0.05, 0.2  # A short step frees a chain from a corner that others cannot.
+
+Density = Callable[[Array], tuple[Array, Array]]
+"""For each row, ln of a density and its gradient."""
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Tally:
     Attributes
     ----------
     cut_short, refused
-        Those that reached `MAX_DEPTH`; those whose end the true posterior did not accept.
+        Those that `MOST_STEPS` ended; those of a move that the true posterior did not accept.
     """
 
     trajectories: int = 0
@@ -45,121 +46,103 @@ class Tally:
     refused: int = 0
 
 
-class _Dynamics(Integrator):
-    """Unit masses in a potential with mirrors: both the system and the integrator of mici.
+class State(NamedTuple):
+    """For each chain, q and x; and in x, ln of the cheap density and its gradient."""
 
-    A state holds q as ``pos``, its ``x``, and there the potential's ``value`` and ``slope``.
-    """
+    q: Array
+    x: Array
+    value: Array
+    slope: Array
 
-    def __init__(self, potential: Callable[[Array], tuple[float, Array]], space: Whitening) -> None:
-        super().__init__(self, 0.1)
-        self._potential, self.space, self.jitter = potential, space, 1.0
-
-    def launched(self, q: Array, momentum: Array) -> ChainState:
-        state = ChainState(
-            pos=q, mom=momentum, dir=1, x=self.space.point(q), value=0, force=0, slope=0
-        )
-        self._evaluate(state)
-        return state
-
-    def h(self, state: ChainState) -> float:
-        return state.value - self.space.ln_volume(state.pos) + state.mom.dot(state.mom) / 2
-
-    def turns(self, first: ChainState, last: ChainState, momentum: Array) -> bool:
-        return bool(first.mom.dot(momentum) < 0 or last.mom.dot(momentum) < 0)
-
-    def _step(self, state: ChainState, time_step: float) -> None:
-        time_step *= self.jitter
-        kicked = state.mom + time_step / 2 * state.force
-        state.pos, momentum, state.x = self.space.drift(state.pos, kicked, state.x, time_step)
-        self._evaluate(state)
-        if state.value == np.inf:  # No shorter step would avoid it, so it is no divergence.
-            raise IntegratorError("A hard edge ends the trajectory.")
-        state.mom = momentum + time_step / 2 * state.force
-
-    def _evaluate(self, state: ChainState) -> None:
-        if np.isfinite((x := state.x).sum()):
-            state.value, state.slope = self._potential(x)
-            state.force = -self.space.pulled(state.pos, x, state.slope)
-        else:
-            state.value = np.nan
+    def where(self, mask: Array, other: "State") -> "State":
+        """Its own rows that `mask` marks, and the rest of `other`."""
+        if mask.all():
+            return self
+        return State(*(np.where(mask, a.T, b.T).T for a, b in zip(self, other, strict=True)))
 
 
-class Nuts:
-    """A chain that starts at `x`.
-
-    Parameters
-    ----------
-    potential
-        Near -ln of the posterior, with its gradient. It may improve as `posterior` is called.
-    posterior
-        Gives an object whose ``logpost`` is the true logarithm.
+class Chains:
+    """Chains that start at the rows of `x`, where `exact` gives ln of the true posterior.
 
     Attributes
     ----------
-    x, found, slope
-        The current point, the result of `posterior` there, and the gradient of `potential`.
-    transition
-        mici's, with the step size in its ``integrator``.
+    logpost
+        `exact`, at `state`.
     """
 
     def __init__(
         self,
-        potential: Callable[[Array], tuple[float, Array]],
-        posterior: Callable[[Array], Any],
+        density: Density,
+        exact: Callable[[Array], Array],
         space: Whitening,
         x: Array,
         rng: np.random.Generator,
     ) -> None:
-        self._posterior, self.rng, self._dynamics = posterior, rng, _Dynamics(potential, space)
-        self.x, self.found, self.slope, self.tally = x, posterior(x), potential(x)[1], Tally()
-        self.transition = MultinomialDynamicIntegrationTransition(
-            self._dynamics,
-            self._dynamics,
-            max_tree_depth=MAX_DEPTH,
-            termination_criterion=_Dynamics.turns,
+        self._exact, self.rng, self.tally = exact, rng, Tally()
+        self.logpost = exact(x)
+        self.use(density, space, x)
+
+    def use(self, density: Density, space: Whitening, x: Array) -> None:
+        """Go on from their points `x` with this density, in these coordinates.
+
+        A chain that is then at no valid point takes that of another.
+        """
+        self.density, self.space = density, space
+        state = State(space.coordinates(x), x, *density(x))
+        valid = np.isfinite(state.value + self.logpost) & space.holds(x)
+        if not valid.any():
+            raise ValueError(
+                "The posterior is zero wherever a chain could start: use `cobaya_pps.MCMC`."
+            )
+        rows = np.where(valid, np.arange(len(x)), self.rng.choice(np.flatnonzero(valid), len(x)))
+        self.state, self.logpost = State(*(part[rows] for part in state)), self.logpost[rows]
+
+    def move(self, tuning: Tuning, rows: Array) -> None:
+        """Move the chains numbered `rows`, by `Tuning.thin` trajectories."""
+        end = State(*(part[rows] for part in self.state))
+        for _ in range(tuning.thin):
+            end = self.trajectory(end, tuning)[0]
+        self.correct(end, rows, tuning.thin)
+
+    def correct(self, end: State, rows: Array, trajectories: int) -> Array:
+        """Accept or refuse each of `end`, and return ln of the probability ratios."""
+        logpost, moved = self.logpost[rows], (end.x != self.state.x[rows]).any(axis=1)
+        logpost[moved] = self._exact(end.x[moved])
+        gains = (logpost - end.value) - (self.logpost - self.state.value)[rows]
+        accepted = moved & (gains > -self.rng.exponential(size=len(rows)))
+        for whole, part in zip((*self.state, self.logpost), (*end, logpost), strict=True):
+            whole[rows[accepted]] = part[accepted]
+        self.tally.refused += trajectories * int(np.sum(moved & ~accepted))
+        return gains[moved]
+
+    def trajectory(self, start: State, tuning: Tuning) -> tuple[State, float]:
+        """One transition under the cheap density, and its mean acceptance."""
+        rng, space, count = self.rng, self.space, len(start.q)
+        step = tuning.step * rng.uniform(*_JITTER, (count, 1))
+        step[rng.random(count) < _SHORT_SHARE] *= _SHORT
+        now, p, lost = start, rng.standard_normal(start.q.shape), np.zeros(count, dtype=bool)
+        taken = 0.0
+        with np.errstate(all="ignore"):  # A step too far gives a NaN.
+            before, force = self._energy(now, p), space.force(now.q, now.x, now.slope)
+            for _ in range(tuning.steps):
+                q, kicked, x = space.drift(now.q, p + step / 2 * force, now.x, step)
+                lost |= np.isnan(x[:, 0])  # It bounced too often, as a shorter step would not.
+                ahead = State(q, x, *self.density(x))
+                # Where the density is zero or NaN a chain turns back, which is reversible too.
+                valid = np.isfinite(ahead.value)
+                now, taken = ahead.where(valid, now), taken + valid.mean() / tuning.steps
+                force = space.force(now.q, now.x, now.slope)
+                p = np.where(valid[:, None], kicked + step / 2 * force, -p)
+            error = np.fmin(self._energy(now, p) - before, np.inf)
+        self.tally.trajectories += count
+        self.tally.gradients += count * tuning.steps
+        self.tally.divergent += int(np.sum(error > _DIVERGENT))
+        self.tally.cut_short += count * (tuning.steps == MOST_STEPS)
+        error[lost] = np.inf
+        accepted = error < rng.exponential(size=count)
+        return now.where(accepted, start), float(
+            np.exp(-np.maximum(error, 0)).mean() * min(taken / _LEAST_TAKEN, 1)
         )
-        self._before, self._cuts_left = (0, 0), 4
-        self.use(space)
 
-    @property
-    def space(self) -> Whitening:
-        return self._dynamics.space
-
-    def use(self, space: Whitening) -> None:
-        """Go on in other coordinates."""
-        self._dynamics.space, self._q = space, space.coordinates(self.x[None])[0]
-
-    def steady(self) -> None:
-        """Shorten the step, a few times at most, if trajectories diverged since the last call."""
-        count, divergent = np.subtract(
-            (self.tally.trajectories, self.tally.divergent), self._before
-        )
-        self._before = self.tally.trajectories, self.tally.divergent
-        if divergent > 1 + RARE * count and self._cuts_left:
-            self._dynamics.step_size *= SHORTER
-            self._cuts_left -= 1
-
-    def launched(self) -> ChainState:
-        """The current point, with a new momentum."""
-        return self._dynamics.launched(self._q, self.rng.standard_normal(len(self._q)))
-
-    def step(self) -> dict[str, Any]:
-        """Move by one trajectory, and return mici's statistics of it."""
-        # An occasional short step frees the chain from a corner that the usual one cannot leave.
-        self._dynamics.jitter = self.rng.uniform(0.65, 1.3)
-        with np.errstate(all="ignore"):  # A step too far gives a NaN, which ends the trajectory.
-            end, statistics = self.transition.sample(start := self.launched(), self.rng)
-        tally = self.tally
-        tally.trajectories += 1
-        tally.gradients += statistics["n_step"] + 1
-        tally.divergent += statistics["diverging"]
-        tally.cut_short += statistics["n_step"] == 2**MAX_DEPTH - 1
-        if end is not start:
-            found = self._posterior(end.x)
-            gain = (found.logpost + end.value) - (self.found.logpost + start.value)
-            if gain > -self.rng.exponential():
-                self._q, self.x, self.found, self.slope = end.pos, end.x, found, end.slope
-            else:
-                tally.refused += 1
-        return statistics
+    def _energy(self, state: State, p: Array) -> Array:
+        return np.vecdot(p, p) / 2 - state.value - self.space.ln_volume(state.q, state.x)

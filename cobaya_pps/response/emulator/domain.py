@@ -1,4 +1,4 @@
-"""The region of cosmologies that a table covers, in coordinates that keep the kernel smooth."""
+"""The region of cosmologies that an emulator covers, in coordinates that keep the kernel smooth."""
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,12 +10,12 @@ import numpy as np
 from cobaya_pps.arrays import Array
 
 
-def _log(value: float) -> float:
-    return math.log(value) if value > 0 else -math.inf
+def _log(value: Any) -> Any:
+    return np.log(np.maximum(value, 1e-300))
 
 
-def _root(value: float) -> float:
-    return math.sqrt(value) if value >= 0 else -math.inf
+def _root(value: Any) -> Any:
+    return np.copysign(np.sqrt(np.abs(value)), value)
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,25 @@ class Axis:
 
     standard: float
     limits: tuple[float, float]
-    forward: Callable[[float], float] = float
-    backward: Callable[[float], float] = float
+    forward: Callable[[Any], Any] = np.asarray
+    backward: Callable[[Any], Any] = np.asarray
 
 
 ANGLES = ("thetastar", "cosmomc_theta")
 _THETA = Axis(0.01043, (0.0100, 0.0109))
 AXES = {
-    "ombh2": Axis(0.0224, (0.01, 0.04), _log, math.exp),
-    "omch2": Axis(0.143, (0.07, 0.26), _log, math.exp),  # of ombh2 + omch2
+    "ombh2": Axis(0.0224, (0.01, 0.04), _log, np.exp),
+    "omch2": Axis(0.143, (0.07, 0.26), _log, np.exp),  # of ombh2 + omch2
     **dict.fromkeys(ANGLES, _THETA),
-    "H0": Axis(68.0, (45.0, 100.0), _log, math.exp),
-    "tau": Axis(0.08, (0.01, 0.35), _root, lambda root: root * root),
-    "zrei": Axis(10.0, (4.0, 30.0), _log, math.exp),
+    "H0": Axis(68.0, (45.0, 100.0), _log, np.exp),
+    "tau": Axis(0.08, (0.01, 0.35), _root, np.square),
+    "zrei": Axis(10.0, (4.0, 30.0), _log, np.exp),
     "mnu": Axis(0.06, (0.0, 2.0)),
     "nnu": Axis(3.044, (1.5, 5.0)),
     "w": Axis(-1.0, (-2.0, -0.4)),
     "YHe": Axis(0.245, (0.1, 0.4)),
 }
+_NO_LIMIT = -600  # The logarithm of a parameter that is not positive lies below this.
 _OTHER = Axis(math.nan, (-math.inf, math.inf))
 
 
@@ -65,25 +66,27 @@ class Coordinates:
         self.limits = np.array([[axis.forward(end) for end in axis.limits] for axis in self.axes])
         self.standard = np.array([axis.forward(axis.standard) for axis in self.axes])
 
-    def physical(self, cosmology: Array) -> dict[str, float]:
-        """The inputs by name, with ``omch2`` standing for the sum of the two densities."""
-        values = {**self._fixed, **dict(zip(self.names, cosmology.tolist(), strict=True))}
-        values["omch2"] += values["ombh2"]
+    def physical(self, cosmology: Array) -> dict[str, Any]:
+        """The inputs of each row by name, with ``omch2`` as the sum of the two densities."""
+        values = self._fixed | dict(zip(self.names, cosmology.T, strict=True))
+        values["omch2"] = values["omch2"] + values["ombh2"]
         return values
 
-    def of(self, physical: Mapping[str, float]) -> list[float]:
-        """The coordinates of a result of `physical`."""
-        return [axis.forward(physical[n]) for n, axis in zip(self.names, self.axes, strict=True)]
+    def forward(self, physical: Mapping[str, Any]) -> list[Any]:
+        """Each coordinate, for a result of `physical`."""
+        return [axis.forward(physical[x]) for x, axis in zip(self.names, self.axes, strict=True)]
+
+    def of(self, cosmology: Array) -> Array:
+        """The coordinates of one cosmology, or of each row."""
+        return np.array(self.forward(self.physical(cosmology))).T
 
     def cosmology(self, coordinates: Array) -> Array:
-        """CAMB's inputs at these coordinates."""
-        values = {
-            name: axis.backward(value)
-            for name, axis, value in zip(self.names, self.axes, coordinates, strict=True)
-        }
+        """The inverse of `of`."""
+        axes = enumerate(zip(self.names, self.axes, strict=True))
+        values = {name: axis.backward(coordinates[..., i]) for i, (name, axis) in axes}
         if "omch2" in values:
-            values["omch2"] -= values.get("ombh2", self._fixed["ombh2"])
-        return np.array(list(values.values()))
+            values["omch2"] = values["omch2"] - values.get("ombh2", self._fixed["ombh2"])
+        return np.stack(list(values.values()), axis=-1)
 
 
 @dataclass(frozen=True)
@@ -99,14 +102,18 @@ class Domain:
         cls, coordinates: Coordinates, cosmologies: Array, unlimited: Collection[str] = ()
     ) -> "Domain":
         """The least box that holds `cosmologies`, cut to the limits that it far exceeds."""
-        points = np.array([coordinates.of(coordinates.physical(c)) for c in cosmologies])
+        points = coordinates.of(cosmologies)
         low, high = points.min(axis=0), points.max(axis=0)
         least, most = coordinates.limits.T
         overlap = np.minimum(high, most) - np.maximum(low, least)
         # A range that only just passes the limits is cheaper to cover than to leave to CAMB.
         cut = (overlap > 0) & (overlap < 0.7 * (high - low))
         cut &= ~np.isin(coordinates.names, list(unlimited))
-        low = np.where(cut | np.isinf(low), np.maximum(low, least), low)
+        low = np.where(
+            cut | (low < _NO_LIMIT) | ((low < 0) & np.isin(coordinates.names, ["tau"])),
+            np.maximum(low, least),
+            low,
+        )
         high = np.where(cut, np.minimum(high, most), high)
         # Rounding must not put the edge of a prior outside the box.
         margin = 1e-9 * (high - low) + 1e-12
@@ -119,10 +126,11 @@ class Domain:
         last = np.clip(np.ceil((self.high - outer.low) / step), first + 1, 64)
         return Domain(self.coordinates, outer.low + first * step, outer.low + last * step)
 
-    def holds(self, other: "Domain") -> bool:
-        """Whether `other` lies inside, but for rounding."""
-        slack = 1e-6 * (self.high - self.low)
-        return bool(np.all((self.low - slack <= other.low) & (other.high <= self.high + slack)))
+    def rounded(self) -> "Domain":
+        """Widened a little, so that the last digits of a fit cannot change it."""
+        step = 2.0 ** np.floor(np.log2((self.high - self.low) / 50))
+        low, high = np.floor(self.low / step) * step, np.ceil(self.high / step) * step
+        return Domain(self.coordinates, low, high)
 
     @property
     def volume(self) -> float:
@@ -130,8 +138,7 @@ class Domain:
 
     def cosmologies(self, positions: Array) -> Array:
         """CAMB's inputs at `positions` in the box, which run from -1 to 1."""
-        points = self.low + (positions + 1) / 2 * (self.high - self.low)
-        return np.array([self.coordinates.cosmology(point) for point in points])
+        return self.coordinates.cosmology(self.low + (positions + 1) / 2 * (self.high - self.low))
 
     def describe(self) -> str:
         """The ranges, for a log."""

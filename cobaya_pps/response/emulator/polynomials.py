@@ -1,8 +1,8 @@
-"""The functions of cosmology in which a table is expanded, and the fit of their coefficients."""
+"""The functions of cosmology in which an emulator is expanded, and their coefficients."""
 
 import itertools
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve
@@ -38,7 +38,7 @@ class Polynomials:
         self.n_smooth = len(terms)
 
         corners = domain.cosmologies(np.array(list(itertools.product((-1, 1), repeat=count))))
-        phases = [_reionisation_phase(coordinates.physical(corner)) for corner in corners]
+        phases = np.atleast_1d(_reionisation_phase(coordinates.physical(corners)))
         highest = min(int(2 + _WIGGLES_PER_PHASE * (max(phases) - min(phases))), _MAX_DEGREE)
         for degree in range(3, highest + 1):
             terms.append(((*[0] * count, degree), _WIGGLE_SIZE))
@@ -47,26 +47,24 @@ class Polynomials:
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
 
         degrees = np.array([degrees for degrees, _ in terms])
-        self._orders = np.arange(degrees.max() + 1.0)
+        self._orders = np.arange(degrees.max() + 1)
+        series = [np.polynomial.chebyshev.cheb2poly(row) for row in np.eye(len(self._orders))]
+        self._to_chebyshev = np.array([np.pad(x, (0, len(series) - len(x))) for x in series]).T
         self._gather = np.ascontiguousarray((degrees + len(self._orders) * np.arange(count + 1)).T)
         self.sizes = np.array([size for _, size in terms])
 
-    def position(self, physical: Mapping[str, float]) -> Array:
-        """Where a cosmology lies: -1 to 1 inside the box, and last the phase of reionisation."""
-        point = np.array([*self.domain.coordinates.of(physical), _reionisation_phase(physical)])
+    def position(self, cosmology: Array) -> Array:
+        """Where each cosmology lies: -1 to 1 inside the box, and last the phase of reionisation."""
+        coordinates = self.domain.coordinates
+        physical = coordinates.physical(cosmology)
+        point = np.array([*coordinates.forward(physical), _reionisation_phase(physical)]).T
         return (point - self._centre) / self._radius
 
     def __call__(self, position: Array) -> Array:
-        """The value of each term. A position outside the box counts as on its face."""
-        angles = np.arccos(np.minimum(np.maximum(position, -1), 1))
-        return np.cos(angles[:, None] * self._orders).take(self._gather).prod(axis=0)
-
-    def rates(self, position: Array, terms: Array) -> Array:
-        """The derivatives of the `terms` at `position`, with a row for each of its coordinates."""
-        angles = np.arccos(np.minimum(np.maximum(position, 1e-12 - 1), 1 - 1e-12))
-        scale = (np.abs(position) <= 1) / np.sin(angles)
-        ratios = np.tan(angles[:, None] * self._orders) * (scale[:, None] * self._orders)
-        return ratios.take(self._gather) * terms
+        """The value of each term. They go on just past the box, for differences on its faces."""
+        powers = np.minimum(np.maximum(position, -1.01), 1.01)[..., None] ** self._orders
+        values = (powers @ self._to_chebyshev).reshape(*position.shape[:-1], -1)
+        return values.take(self._gather, axis=-1).prod(axis=-2)
 
     def regression(self, positions: Array, noise: float, terms: int | None = None) -> Array:
         """The matrix from values at `positions` to the coefficients of the first `terms`.
@@ -75,7 +73,7 @@ class Polynomials:
         allows more terms than runs, and needs about half the runs of a plain truncated fit.
         """
         sizes = self.sizes[:terms]
-        design = np.array([self(position)[:terms] for position in positions]) * sizes
+        design = self(positions)[:, :terms] * sizes
         gram = design @ design.T + noise**2 * np.eye(len(design))
         return sizes[:, None] * solve(gram, design, assume_a="pos").T
 
@@ -93,11 +91,11 @@ def _leading_terms(decays: Array) -> list[tuple[tuple[int, ...], float]]:
     return terms
 
 
-def _reionisation_phase(physical: Mapping[str, float]) -> float:
+def _reionisation_phase(physical: Mapping[str, Any]) -> Array:
     """The logarithm of the horizon at reionisation over today's, roughly and up to a constant."""
-    baryons, matter = max(physical["ombh2"], 1e-4), max(physical["omch2"], 1e-4)
+    baryons, matter = np.maximum(physical["ombh2"], 1e-4), np.maximum(physical["omch2"], 1e-4)
     if "zrei" in physical:
         growth = (1 + abs(physical["zrei"])) ** 1.5
     else:
-        growth = 1.5 + abs(physical["tau"]) * math.sqrt(matter) / (0.0404 * baryons)
-    return -math.log(growth) / 3 - math.log(matter) / 10
+        growth = 1.5 + abs(physical["tau"]) * np.sqrt(matter) / (0.0404 * baryons)
+    return -np.log(growth) / 3 - np.log(matter) / 10

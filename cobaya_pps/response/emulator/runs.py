@@ -1,8 +1,7 @@
-"""The CAMB runs behind a table: their design, their computation and their cache on disk."""
+"""The CAMB runs behind an emulator: their design, their computation and their cache on disk."""
 
-import hashlib
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
 
@@ -11,18 +10,19 @@ from filelock import FileLock
 from scipy.stats import qmc
 
 from cobaya_pps.arrays import Array
+from cobaya_pps.boltzmann import cache
 from cobaya_pps.boltzmann.library import CosmologyError, with_this_camb
 from cobaya_pps.boltzmann.runs import derived_names
-from cobaya_pps.io import archives
 from cobaya_pps.io.files import clear_scratch
 from cobaya_pps.parallel import run_all
-from cobaya_pps.response import cache
 from cobaya_pps.response.emulator.domain import Domain
-from cobaya_pps.response.exact import ExactResponse
-from cobaya_pps.response.kernel import Kernel, MultipoleGrid
+from cobaya_pps.response.exact import ExactKernels
+from cobaya_pps.response.kernel import Kernel
+from cobaya_pps.response.multipoles import MultipoleGrid
+from cobaya_pps.response.projection import fingerprint
 
 HELD_OUT = 20
-"""The first runs only test a table."""
+"""The first runs only test an emulator."""
 
 _log = logging.getLogger("emulator")
 
@@ -50,6 +50,11 @@ class Runs:
     def __getitem__(self, index: slice | Array) -> "Runs":
         return Runs(*(array[index] for array in vars(self).values()))
 
+    def joined(self, other: "Runs") -> "Runs":
+        """These runs, and then the `other` ones."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Runs(*map(np.concatenate, pairs))
+
     def kernels(self, grid: MultipoleGrid) -> list[Kernel]:
         """Each run as a kernel on `grid`."""
         return [
@@ -71,10 +76,10 @@ class RunStore:
     recompiled CAMB or an edited data table, is caught by repeating one run whenever a file is read.
     """
 
-    def __init__(self, exact: ExactResponse, domain: Domain, folder: Path | None) -> None:
+    def __init__(self, exact: ExactKernels, domain: Domain, folder: Path | None) -> None:
         self._exact, self._domain = exact, domain
-        self._path = None if folder is None else folder / f"{_stem(exact)}{_name(domain)}.npz"
-        self._runs = self._allocate(0)
+        self._path = _path(folder, exact, domain.low, domain.high)
+        self._runs = compute_runs(exact, self._design(0))
         self._is_writable, self.computed = True, 0
         self._seen: tuple[int, ...] = ()
 
@@ -99,8 +104,7 @@ class RunStore:
             self._load(path)
             clear_scratch([path])
             if self._extend(total):
-                box = [self._domain.low, self._domain.high]
-                archives.write(path, {"box": box, **vars(self._runs)})
+                cache.write(path, vars(self._runs))
 
     def _design(self, total: int) -> Array:
         """Sobol points: uniform to test on; to train on, drawn part way towards the faces."""
@@ -109,27 +113,13 @@ class RunStore:
         train = (train + np.sin(np.pi / 2 * train)) / 2
         return self._domain.cosmologies(np.vstack([test[:HELD_OUT], train])[:total])
 
-    def _allocate(self, total: int) -> Runs:
-        grid, size = self._exact.grid, self._exact.basis.size
-        extras = self._exact.products.n_extras(size, len(grid.ell))
-        shapes = [(grid.shape[0] * len(grid.ell), size), (len(derived_names()),), (extras,)]
-        return Runs(self._design(total), *(np.full((total, *one), np.nan) for one in shapes))
-
     def _extend(self, total: int) -> bool:
         done = len(self._runs)
         if done >= total:
             return False
-        runs = self._allocate(total)
-        for name, array in vars(self._runs).items() if done else ():
-            getattr(runs, name)[:done] = array
         title = f"CAMB runs {done + 1} to {total}"
-        results = run_all(
-            with_this_camb(partial(_run, self._exact)), list(runs.cosmologies[done:]), title
-        )
-        for index, result in enumerate(results, start=done):
-            if result is not None:
-                runs.matrices[index], runs.derived[index], runs.extras[index] = result
-        self._runs, self.computed = runs, self.computed + total - done
+        self._runs = self._runs.joined(compute_runs(self._exact, self._design(total)[done:], title))
+        self.computed += total - done
         return True
 
     def _load(self, path: Path) -> None:
@@ -160,25 +150,39 @@ class RunStore:
         )
 
 
-def cached_domains(exact: ExactResponse, like: Domain, folder: Path | None) -> list[Domain]:
-    """The domains, in the coordinates of `like`, over which `folder` holds runs of `exact`."""
-    paths = sorted(folder.glob(f"{_stem(exact)}*.npz")) if folder else []
-    found = (cache.read(path, {"box"}) for path in paths)
-    return [Domain(like.coordinates, *stored["box"]) for stored in found if stored]
-
-
-def _stem(exact: ExactResponse) -> str:
-    return (
-        cache.digest([exact.args, exact.names, exact.products], exact.basis, exact.grid.ell) + "-"
+def kept_runs(exact: ExactKernels, folder: Path | None, cosmologies: Array) -> Runs:
+    """As `compute_runs`, through the cache in `folder`."""
+    names = {field.name for field in fields(Runs)}
+    path = _path(folder, exact, cosmologies)
+    return Runs(
+        **cache.kept(path, names, lambda: vars(compute_runs(exact, cosmologies, "CAMB checks")))
     )
 
 
-def _name(domain: Domain) -> str:
-    return hashlib.sha256(np.array([domain.low, domain.high], "f4").tobytes()).hexdigest()[:16]
+def _path(folder: Path | None, exact: ExactKernels, *where: Array) -> Path | None:
+    settings = [exact.args, exact.names, exact.products]
+    return (
+        folder
+        and folder
+        / f"{cache.digest(settings, fingerprint(exact.basis), exact.grid.ell, *where)}.npz"
+    )
 
 
-def _run(exact: ExactResponse, cosmology: Array) -> tuple[Array, list[float], Array] | None:
-    # The table runs smoothly through the limits on H0; the emulator applies them afterwards.
+def compute_runs(exact: ExactKernels, cosmologies: Array, title: str = "") -> Runs:
+    """At `cosmologies`, on every core."""
+    grid, size = exact.grid, exact.basis.size
+    extras = exact.products.n_extras(size, len(grid.ell))
+    shapes = [(grid.shape[0] * len(grid.ell), size), (len(derived_names()),), (extras,)]
+    runs = Runs(cosmologies, *(np.full((len(cosmologies), *one), np.nan) for one in shapes))
+    job, inputs = with_this_camb(partial(_run, exact)), list(cosmologies)
+    for index, result in enumerate(run_all(job, inputs, title) if inputs else []):
+        if result is not None:
+            runs.matrices[index], runs.derived[index], runs.extras[index] = result
+    return runs
+
+
+def _run(exact: ExactKernels, cosmology: Array) -> tuple[Array, list[float], Array] | None:
+    # The fit runs smoothly through the limits on H0, which are applied afterwards.
     args = {**exact.camb_args(cosmology), "theta_H0_range": (5, 500)}
     try:
         kernel = exact.compute(args)

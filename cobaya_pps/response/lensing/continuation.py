@@ -12,7 +12,7 @@ from scipy.special import j0, j1
 
 from cobaya_pps.arrays import TE, Array
 from cobaya_pps.boltzmann import library
-from cobaya_pps.response.kernel import MultipoleGrid
+from cobaya_pps.response.multipoles import MultipoleGrid
 
 LAST = 20_000
 _TABULATED, _SOUND_EE = 8000, 6000

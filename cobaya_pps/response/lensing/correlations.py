@@ -10,16 +10,13 @@ where each d is a sum of Wigner functions. Only small angles count, at which the
 in l, so it is evaluated at a few hundred multipoles. No part of this depends on the cosmology.
 """
 
-import copy
-from collections.abc import Callable
-
 import numpy as np
 
 from cobaya_pps.arrays import Array
-from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.lensing.continuation import PotentialTail, spectrum_tail
 from cobaya_pps.response.lensing.ripples import Ripples
 from cobaya_pps.response.lensing.wigner import wigner_d
+from cobaya_pps.response.multipoles import MultipoleGrid
 
 # For TT, TE, Q+iU times its conjugate, and times itself: d_0, d_1 and d_2, as {(m, n): factor}.
 _TERMS: tuple[tuple[dict[tuple[int, int], float], ...], ...] = (
@@ -82,89 +79,59 @@ class Lensing:
         self._beyond = self._tail.deflection(theta)
         outputs = np.array([d[next(iter(orders[0]))][:, there] for orders in _TERMS])
         outputs *= weights[:, None] * (grid.ell * (grid.ell + 1.0))
-        self._back = np.array([grid.coefficients(grid.ell, one.T).T for one in outputs])
+        self._transforms = np.array([grid.splines(grid.ell, one.T).T for one in outputs])
         self._ripples = None
         if all_angles and widest < np.pi:
             self._ripples = Ripples(grid, widest - taper, lambda x: 1 - _taper(x, widest, taper))
 
-    def quick(self) -> "Lensing":
-        """The same in single precision, which halves what each call must read."""
-        other = copy.copy(self)
-        for name in ("_decay", "_terms", "_sums", "_deflection", "_back"):
-            values = getattr(self, name)
-            setattr(other, name, (values * (np.abs(values) > 1e-20)).astype(np.float32))
-        return other
-
-    def with_adjoint(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The change, and the map from a derivative by that to the one by `spectra`."""
-        change, back = self._small_angles(spectra)
-        if self._ripples is None:
-            return change, back
-        added, through_ripples = self._ripples.with_adjoint(spectra)
-        change[:3] += added
-        return change, lambda slope: back(slope) + through_ripples(slope[:3])
-
-    def _small_angles(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
-        spectra = spectra.astype(kind := self._terms.dtype, copy=False)
-        ratios, by_fit, fit = self._tail.with_factors(spectra[3])
-        variance, shear = self._deflection @ spectra[3] + (self._beyond @ ratios).astype(kind)
-        weighted, loss = self._weighted(spectra), np.expm1(np.outer(variance, self._decay))
-        # The undamped zeroth order cancels, and is far too large to subtract in single precision.
-        plain = self._terms.reshape(4, -1, loss.shape[1]) @ weighted[..., None]
-        zeroth, first, second = self._orders(weighted, loss)
-        first, second = (
-            one + plain.reshape(4, -1, 3)[..., n] for n, one in ((1, first), (2, second))
-        )
-
-        def back(slope: Array) -> Array:
-            by_sums = (self._back @ (_TO_SPECTRA.T @ slope).astype(kind)[..., None])[..., 0]
-            by_orders = by_sums[..., None, None] * (
-                shear[:, None, None] ** np.arange(3, dtype=kind)
-            )
-            by_damped = (by_orders @ self._terms)[:, :, 0]
-            by_orders[..., 0] = 0
-            by_plain = by_orders.reshape(4, 1, -1) @ self._terms.reshape(4, -1, loss.shape[1])
-            by_weighted = np.einsum("stl,tl->sl", by_damped, loss) + by_plain[:, 0]
-            by_damped *= 1 + loss
-            by_variance = (by_damped @ (weighted * self._decay)[..., None]).sum(axis=0)[:, 0]
-            by_shear = np.sum(by_sums * (first + 2 * shear * second), axis=0)
-            tt, te, ee = by_weighted[0], by_weighted[1], by_weighted[2] + by_weighted[3]
-            result = np.empty_like(spectra)
-            result[:3] = (np.array([tt, te, ee])[:, None] @ self._sums[:3])[:, 0]
-            result[3] = by_variance @ self._deflection[0] + by_shear @ self._deflection[1]
-            result[3] += (by_variance @ self._beyond[0] + by_shear @ self._beyond[1]) @ by_fit @ fit
-            return result
-
-        return self._spectra(zeroth + shear * (first + shear * second)), back
-
     def __call__(self, spectra: Array) -> Array:
-        return self.with_adjoint(spectra)[0]
+        """The change, for a batch. One spectrum's sums fill the CPU's cache, so they go in turn."""
+        if spectra.ndim > 2:
+            return np.array([self(one) for one in spectra])
+        (variance, shear), weighted = self._deflections(spectra)[0], self._weighted(spectra)
+        zeroth, first, second = self._orders(weighted, np.exp(np.outer(variance, self._decay)))
+        zeroth = zeroth - np.matvec(self._terms[:, :, 0], weighted)
+        change = self._spectra(zeroth + shear * (first + shear * second))
+        if self._ripples:
+            change[:3] += self._ripples(spectra)
+        return change
 
-    def derivative(self, spectra: Array) -> Callable[[Array], Array]:
-        """The linear map, at `spectra`, for a batch of changes to them."""
-        ratios, by_fit, fit = self._tail.with_factors(spectra[3])
-        variance, shear = self._deflection @ spectra[3] + self._beyond @ ratios
-        deflection = self._deflection + self._beyond @ by_fit @ fit
-        weighted, damping = self._weighted(spectra), np.exp(np.outer(variance, self._decay))
-        powers = shear ** np.arange(3)[:, None]
-        by_weighted = np.einsum("stnl,nt->stl", self._terms, powers) * damping
-        by_weighted -= self._terms[:, :, 0]
-        by_variance = np.sum(self._orders(weighted * self._decay, damping) * powers[:, None], 0)
-        _, first, second = self._orders(weighted, damping)
-        by_potential = np.einsum(
-            "dst,dtl->stl", [by_variance, first + 2 * shear * second], deflection
+    def jvp(self, spectra: Array, changes: Array) -> Array:
+        """The Jacobian at `spectra`, times each of a batch of `changes` to them."""
+        by_weighted, by_deflection, deflection = self._jacobian(spectra)
+        moved = np.moveaxis(by_weighted @ np.moveaxis(self._weighted(changes), 0, -1), -1, 0)
+        moved += np.einsum("dst,dtc->cst", by_deflection, deflection @ changes[:, 3].T)
+        result = self._spectra(moved)
+        if self._ripples:
+            result[:, :3] += self._ripples.jvp(spectra, changes)
+        return result
+
+    def vjp(self, spectra: Array, slope: Array) -> Array:
+        """For a batch, a derivative by the change as one by `spectra`."""
+        if spectra.ndim > 2:
+            return np.array([self.vjp(*row) for row in zip(spectra, slope, strict=True)])
+        by_weighted, by_deflection, deflection = self._jacobian(spectra)
+        by_sums, result = np.matvec(self._transforms, _TO_SPECTRA.T @ slope), np.zeros_like(spectra)
+        np.add.at(
+            result, _SOURCES, np.vecmat(np.vecmat(by_sums, by_weighted), self._sums[_SOURCES])
         )
+        result[3] = np.tensordot(np.sum(by_deflection * by_sums, axis=1), deflection, 2)
+        return result + self._ripples.vjp(spectra, slope[:3]) if self._ripples else result
 
-        of_ripples = self._ripples and self._ripples.derivative(spectra)
+    def _deflections(self, spectra: Array) -> tuple[Array, Array, Array]:
+        """sigma^2 and C_gl,2 at each angle, and the last two of `PotentialTail.with_factors`."""
+        ratios, by_fit, fit = self._tail.with_factors(spectra[3])
+        return self._deflection @ spectra[3] + self._beyond @ ratios, by_fit, fit
 
-        def push(changes: Array) -> Array:
-            moved = by_weighted @ np.moveaxis(self._weighted(changes), 0, -1)
-            result = self._spectra(np.moveaxis(moved + by_potential @ changes[:, 3].T, -1, 0))
-            if of_ripples:
-                result[:, :3] += of_ripples(changes)
-            return result
-
-        return push
+    def _jacobian(self, spectra: Array) -> tuple[Array, Array, Array]:
+        """The derivatives by `_weighted` and `_deflections`, and the latter's by the potential."""
+        (variance, shear), by_fit, fit = self._deflections(spectra)
+        weighted, damping = self._weighted(spectra), np.exp(np.outer(variance, self._decay))
+        bracket = np.vecmat(shear[:, None] ** np.arange(3), self._terms) * damping
+        _, first, second = self._orders(weighted, damping)
+        by_deflection = [np.matvec(bracket, weighted * self._decay), first + 2 * shear * second]
+        by_potential = self._deflection + self._beyond @ by_fit @ fit
+        return bracket - self._terms[:, :, 0], np.array(by_deflection), by_potential
 
     def _weighted(self, spectra: Array) -> Array:
         """For each correlation function, the weight of each sample of its bracket."""
@@ -177,7 +144,7 @@ class Lensing:
         return np.moveaxis(sums[..., 0], -1, 0)
 
     def _spectra(self, correlations: Array) -> Array:
-        parts = [correlations[..., i, :] @ back for i, back in enumerate(self._back)]
+        parts = [correlations[..., i, :] @ matrix for i, matrix in enumerate(self._transforms)]
         return _TO_SPECTRA @ np.stack(parts, axis=-2)
 
 
@@ -214,7 +181,7 @@ def _sums(grid: MultipoleGrid, samples: MultipoleGrid) -> Array:
     measure = (ell + 0.5) / np.maximum(ell * (ell + 1), 1)
     rise = np.clip((ell - 2) / 18, 0, 1)
     measures = [measure, measure, measure * rise**2 * (3 - 2 * rise), measure]
-    cardinal = samples.coefficients(samples.ell, np.eye(len(samples.ell))).T
+    cardinal = samples.splines(samples.ell, np.eye(len(samples.ell))).T
     inside, beyond = slice(grid.lmax + 1), slice(grid.lmax + 1, None)
     expansion, design = grid.expansion[inside, :count], samples.expansion.T.tocsc()
     sums = np.array([(design[:, inside] * one[inside] @ expansion).toarray() for one in measures])

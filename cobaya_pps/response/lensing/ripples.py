@@ -18,9 +18,9 @@ from scipy import fft, sparse
 from scipy.interpolate import make_interp_spline
 
 from cobaya_pps.arrays import Array, apply
-from cobaya_pps.response.kernel import MultipoleGrid
 from cobaya_pps.response.lensing.continuation import PotentialTail, spectrum_tail
 from cobaya_pps.response.lensing.wigner import wigner_d
+from cobaya_pps.response.multipoles import MultipoleGrid
 
 _ANGLES = 5  # With these the bracket is good to 1% of itself.
 _LAST_ANGLE = 0.8  # Beyond it the deflections of two points are all but independent.
@@ -61,40 +61,35 @@ class Ripples:
         )
         self._to_grid = grid.interpolator() @ picked
 
-    def with_adjoint(self, spectra: Array) -> tuple[Array, Callable[[Array], Array]]:
-        """The change, and the map from a derivative by that to the one by `spectra`."""
-        whole, (bracket, by_potential) = self._continued(spectra), self._bracket(spectra[3])
+    def __call__(self, spectra: Array) -> Array:
+        return self._filtered(self._continued(spectra), self._bracket(spectra[3])[0])
 
-        def back(slope: Array) -> Array:
-            waves = fft.rfft(apply(self._to_grid.T, slope))[:, None] * self._filters
-            by_terms = fft.irfft(waves, self._length)[..., : len(self._decay)]
-            by_whole, result = (
-                np.sum(by_terms * bracket, axis=1) * self._weight,
-                np.empty_like(spectra),
-            )
-            for row, (shapes, fit) in enumerate(self._tails):
-                inside, beyond = np.split(by_whole[row], [self._values.shape[0]])
-                result[row] = inside @ self._values + beyond @ shapes @ fit
-            by_bracket = np.sum(by_terms * whole[:, None], axis=0)
-            result[3] = (by_bracket * (1 + bracket)) @ self._decay @ by_potential
-            return result
+    def jvp(self, spectra: Array, changes: Array) -> Array:
+        """As `Lensing.jvp`."""
+        bracket, by_variance, by_potential = self._jacobian(spectra)
+        result = np.tensordot(changes[:, 3] @ by_potential.T, by_variance, 1)
+        for first in range(0, len(changes), 16):  # A few at a time stay in the CPU's cache.
+            part = slice(first, first + 16)
+            result[part] += self._filtered(self._continued(changes[part]), bracket)
+        return result
 
-        return self._filtered(whole, bracket), back
+    def vjp(self, spectra: Array, slope: Array) -> Array:
+        """As `Lensing.vjp`, for one spectrum."""
+        bracket, by_variance, by_potential = self._jacobian(spectra)
+        waves = fft.rfft(apply(self._to_grid.T, slope))[:, None] * self._filters
+        by_terms, result = fft.irfft(waves, self._length), np.empty_like(spectra)
+        by_whole = np.sum(by_terms[..., : len(self._decay)] * bracket, axis=1) * self._weight
+        for row, (shapes, fit) in enumerate(self._tails):
+            inside, beyond = np.split(by_whole[row], [self._values.shape[0]])
+            result[row] = inside @ self._values + beyond @ shapes @ fit
+        result[3] = np.tensordot(by_variance, slope, 2) @ by_potential
+        return result
 
-    def derivative(self, spectra: Array) -> Callable[[Array], Array]:
-        """The linear map, at `spectra`, for a batch of changes to them."""
+    def _jacobian(self, spectra: Array) -> tuple[Array, Array, Array]:
+        """The bracket, the change's derivative by each variance, and theirs by the potential."""
         whole, (bracket, by_potential) = self._continued(spectra), self._bracket(spectra[3])
         rates = np.eye(len(bracket))[..., None] * (1 + bracket) * self._decay
-        by_variance = np.array([self._filtered(whole, rate) for rate in rates])
-
-        def push(changes: Array) -> Array:
-            result = np.tensordot(changes[:, 3] @ by_potential.T, by_variance, 1)
-            for first in range(0, len(changes), 16):  # A few at a time stay in the CPU's cache.
-                part = slice(first, first + 16)
-                result[part] += self._filtered(self._continued(changes[part]), bracket)
-            return result
-
-        return push
+        return bracket, np.array([self._filtered(whole, rate) for rate in rates]), by_potential
 
     def _bracket(self, potential: Array) -> tuple[Array, Array]:
         """Its value at each angle and l, and the derivative of the variance by `potential`."""

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 from cobaya import get_model
-from helpers import SKY, fast_cl, small_input
+from helpers import SKY, fast_cl, pilot_samples, small_input, source_of
 
 from cobaya_pps.bridge.best_fit import posterior_of
-from cobaya_pps.bridge.trajectories import Landscape
 
 BINS = {"cobaya_pps.BinnedPPS": {"n_bins": 120, "k_min": 1e-3, "k_max": 0.02}}
 LIKELIHOOD = {
@@ -25,8 +24,7 @@ def models():
 
 @pytest.fixture(scope="module")
 def points(models):
-    landscape, rng = Landscape(models[0]), np.random.default_rng(0)
-    draws = np.array([landscape.chain(rng).x for _ in range(6)])
+    draws = pilot_samples(models[0], 6)
     draws[:, 0] = np.linspace(60, 75, 6)
     return draws
 
@@ -34,19 +32,17 @@ def points(models):
 def test_rough_spectra_agree_with_camb_at_new_cosmologies(models, points):
     emulated, exact = ([model.logpost(x) for x in points] for model in models)
     assert 0 < 2 * np.sqrt(np.mean(np.subtract(emulated, exact) ** 2)) < 0.2
-    assert models[0].theory["cobaya_pps.FastCl.cosmology"].source.linear.exact_calls == 0
+    assert source_of(models[0]).emulated.exact_calls == 0
     shifted = np.hstack([points[:, :3], points[:, 2:-1]])  # By one bin.
     assert 2 * np.std([models[0].logpost(x) for x in shifted] - np.array(exact)) > 0.5
 
 
 def test_its_jacobian_and_its_adjoint_are_those_of_its_spectra(models, points):
-    posterior, x, rng = posterior_of(models[0]), points[2], np.random.default_rng(1)
-    (dl, jacobian), (y, cosmology) = posterior.linearised(x), posterior.parameters.split(x)
+    posterior, x = posterior_of(models[0]), points[2]
+    jacobian = posterior.linearised(x).changes
     for axis, step in ((0, 0.02), (1, 1e-3), (80, 0.01)):
         high, low = (posterior.spectra(x + s * np.eye(len(x))[axis]) for s in (step, -step))
         expected = (high - low) / (2 * step)
         assert np.linalg.norm(jacobian[axis] - expected) < 0.03 * np.linalg.norm(expected)
-    nodes, weights = posterior.spectrum.nodes(y), rng.random(dl.shape)
-    by_nodes, by_cosmology = posterior.response.at(cosmology).with_adjoint(nodes)[1](weights)
-    found = np.append(by_cosmology, posterior.spectrum.pull(y, by_nodes, nodes))
-    np.testing.assert_allclose(found, np.tensordot(jacobian, weights, 2), 2e-3, 1e-3)
+    found = posterior.with_gradient(points)[1][2]
+    np.testing.assert_allclose(-2 * found, posterior.derivatives(x)[0], 2e-3, 1e-3)
