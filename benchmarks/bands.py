@@ -58,7 +58,7 @@ def measure(experiment):
     setting = AtCosmology(options.model, fit_fiducial(info, {}, None), [], resolutions)
     deconvolver, found = setting.deconvolver, {}
     for seed, (name, truth) in enumerate(truths.items()):
-        dl = setting.view.spectra(truth.template, truth.params)
+        dl = setting.run.spectra(truth.template, truth.params)
         skies = setting.likelihood.mocks(dl, np.random.default_rng(seed), SKIES)
         node = np.argmin(np.abs(np.log(deconvolver.k / TRUTHS[name][1])))
         wanted, results = (

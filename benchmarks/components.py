@@ -36,8 +36,9 @@ def building(path: Path, floor: Callable[[Model], float] = lambda _: 0, square: 
         bare = floors.empty_step(built.prior.d()) + floors.product(grid.expansion.shape[1], nodes)
         if not grid.is_complete:
             bare += floors.seconds(partial(grid.expansion.dot, np.ones(grid.expansion.shape[1])))
-        if source.observed:  # A sum over l for each angle and order, with and without damping.
-            *outer, inner = source.observed.lensing._terms.shape
+        if (effects := source.base.effects) and effects.lensing:
+            # A sum over l for each angle and order, with and without damping.
+            *outer, inner = effects.lensing._terms.shape
             bare += 2 * floors.product(int(np.prod(outer)), inner)
         bare += floors.product(square, square) if square else 0
         with threadpool_limits(1):
@@ -94,7 +95,7 @@ def emulator(folder: Path) -> None:
         def runs(built: Model) -> float:
             source = camb_theory(built)
             args = source.exact.camb_args([np.mean(priors[name]) for name in source.exact.names])
-            return len(source.linear._visited) * floors.transfers(args)
+            return len(source.emulated.runs) * floors.transfers(args)
 
         return building(path, runs)
 

@@ -35,7 +35,7 @@ def losses(name):
     truth, model = over_power_law(name, TRUTHS[name]), NodeModel(info, signed=True)
     setting = AtCosmology(model, fit_fiducial(model.info, {}, None), [], [truth.resolution])
     fit, k = setting.deconvolver.reference, setting.deconvolver.k
-    dl = setting.view.spectra(truth.template, truth.params)
+    dl = setting.run.spectra(truth.template, truth.params)
     skies = setting.likelihood.mocks(dl, np.random.default_rng(list(TRUTHS).index(name)), SKIES)
     wanted, measured = model.spectrum.parameters_for(truth(np.log(k))), (k > 2e-3) & (k < 0.05)
 

@@ -57,7 +57,7 @@ def mocks_against_dense_fits(spacing):
     deconvolver, data, dl = analysis.deconvolver, analysis.likelihood, analysis.nulls[0].dl
     strength, rng = deconvolver.solve(data, "discrepancy").strength, np.random.default_rng(0)
     fit, spectrum = deconvolver.expected(dl, strength), deconvolver.spectrum
-    kernel = analysis.setting.view.kernel(spectrum.basis).matrix * spectrum.scale.unit
+    kernel = analysis.setting.run.kernel(spectrum.basis).matrix * spectrum.scale.unit
     roughness = 2 * strength * fit.posterior.penalty.matrix.toarray()
     posterior, costs, apart = replace(fit.posterior, strength=strength), [], 0.0
     with threadpool_limits(1):

@@ -38,7 +38,7 @@ def start(modules: str) -> float:
 def set_up(model: Model) -> float:
     """Cobaya's own set-up, and a run of CAMB for the kernel and for any mock sky."""
     exact, count = camb_theory(model).exact, model.prior.d()
-    args = exact.camb_args(posterior_of(model).parameters.split(model.prior.reference())[1])
+    args = exact.camb_args(posterior_of(model).parameters.split(model.prior.reference()).cosmology)
     runs = [args, exact.detail.args(args)] if exact.detail else [args]
     if has_mock_data(model):
         runs.append(args | {"lSampleBoost": EVERY_L, K_BOOST: 1})

@@ -14,6 +14,7 @@ from common import INPUTS, cold_chain, run, run_parts, target
 from threadpoolctl import threadpool_limits
 
 from cobaya_pps.inference.chains import effective_samples
+from cobaya_pps.inference.hmc.progress import least_effective_samples
 from cobaya_pps.models import inputs
 
 SKIES = 200
@@ -56,12 +57,12 @@ def rates(folder: Path) -> None:
 
 
 def hmc_rate(model) -> tuple[float, np.ndarray]:
-    sampler, times = get_sampler({"cobaya_pps.HMC": {"min_ess": 3000}}, model), []
-    add = sampler.collection.add
-    sampler.collection.add = lambda *a, **k: (times.append(time.process_time()), add(*a, **k))
+    sampler = get_sampler({"cobaya_pps.HMC": {"min_ess": 3000}}, model)
+    start = time.process_time()
     sampler.run()
+    seconds = time.process_time() - start
     x = sampler.collection.data[list(model.prior.params)].to_numpy()
-    return effective_samples([x], [np.ones(len(x))]).min() / (times[-1] - times[0]), x
+    return least_effective_samples([x]).min() / seconds, x
 
 
 def mcmc_rates(model, x: np.ndarray, rows: int, blocking) -> np.ndarray:
@@ -110,6 +111,7 @@ def coverage(_: Path) -> None:
         if np.isfinite(model.logpost(dict(zip(names, truth, strict=True)))):
             data.core = data.core.mocks(data.current_dl(), rng, 1).select(0)
             options = {"min_ess": 150, "max_rhat": 1.2, "max_warm_up": 200, "seed": len(ranks)}
+            model.theory["cobaya_pps.FastCl.cosmology"].pilot = None  # It was of the last sky.
             sampler = get_sampler({"cobaya_pps.HMC": options}, model)
             sampler.run()
             ranks.append(np.mean(sampler.collection.data[names].to_numpy() < truth, axis=0))

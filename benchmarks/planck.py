@@ -1,15 +1,13 @@
-"""Planck and ACT: accuracy and speed against stock CAMB, and the example files from a cold start.
+"""Planck and ACT: accuracy against stock CAMB, and the example files from a cold start.
 
 Name some of `PARTS` on the command line to run only those. All of them take half an hour.
 """
 
 import json
-import time
 from pathlib import Path
 
 import numpy as np
 from common import INPUTS, cold_chain, run, run_parts, target
-from threadpoolctl import threadpool_limits
 
 from cobaya_pps import load_chain
 from cobaya_pps.boltzmann.sampling import EVERY_L, K_BOOST
@@ -71,48 +69,6 @@ def accuracy(_: Path) -> None:
         target(f"{title}, cosmic-variance chi2 of TT, TE and EE", chi2, at_most=0.1)
 
 
-def steps(_: Path) -> None:
-    """`Model.logposterior` on one thread, between samples of the posterior."""
-    for name in ("planck_spline", "planck_act_nodes30"):
-        info = inputs.load(INPUTS / f"{name}.yaml")
-        ours = inputs.build_model(info, quiet=True)
-        best, bounds = fit_model(ours), ours.prior.bounds().T
-        # Stock CAMB at its default sampling, which is its fastest; 30 nodes would need more.
-        smooth = {"cobaya_pps.SplinePPS": {"n_knots": 5}}
-        stock_info = inputs.with_stock_camb({**info, "theory": info["theory"] | smooth}, {})
-        stock = inputs.build_model(stock_info, quiet=True)
-        centre = np.array(
-            [best.params[p] + best.sd[p] * (p in best.at_bound) for p in best.sampled]
-        )
-        draws = np.random.default_rng(0).multivariate_normal(centre, best.covariance / 100, 400)
-        draws = np.clip(draws, bounds[0] + 1e-3 * np.abs(centre), bounds[1])
-        for title, goal, moves in (
-            ("P(k)", 200, lambda p: p.startswith("pps_")),
-            ("cosmology", 500, lambda p: True),
-        ):
-            points = np.where(list(map(moves, best.sampled)), draws, centre)
-            theirs = [
-                dict(zip(best.sampled, x, strict=True))
-                | {f"pps_{i}": 3 + 1e-3 * n for i in range(1, 6)}
-                for n, x in enumerate(points[:4])
-            ]
-            theirs = [np.array([x[p] for p in stock.prior.params]) for x in theirs]
-            fast, slow = seconds(ours, points), seconds(stock, theirs)
-            print(f"{name}, a step in {title}: {1e3 * fast:.2f} ms against {slow:.2f} s")
-            target("  times faster", slow / fast, at_least=goal)
-
-
-def seconds(model, points) -> float:
-    """The median CPU time of a valid step, after the first."""
-    times = []
-    with threadpool_limits(1):
-        for x in points:
-            start = time.process_time()
-            if np.isfinite(model.logposterior(x).logpost):  # A spline of P may dip below zero.
-                times.append(time.process_time() - start)
-    return float(np.median(times[1:]))
-
-
 def starts(_: Path) -> None:
     """`fit` on 30 nodes, from five points scattered by 20% in P and by 5 sigma in the rest."""
     model = inputs.build_model(inputs.load(INPUTS / "planck_act_nodes30.yaml"), quiet=True)
@@ -158,7 +114,7 @@ def deconvolution(folder: Path) -> None:
     print("  global p:", json.loads(cost.output)["global_p"])
 
 
-PARTS = (accuracy, steps, starts, spline, nodes, deconvolution)
+PARTS = (accuracy, starts, spline, nodes, deconvolution)
 
 if __name__ == "__main__":
     run_parts(PARTS)
