@@ -96,7 +96,7 @@ def test_files_that_are_saved_again_and_comments_are_no_edit(chain):
     write_table(0)
     write_module("my_shape", "# A comment\n" + MODULE.format(0))
     before = len(load_chain(chain).weights)
-    cobaya.run(model(150), resume=True)
+    cobaya.run(model(500), resume=True)
     assert len(load_chain(chain).weights) > before
     assert verify(chain, samples=3).passed
 

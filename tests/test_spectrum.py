@@ -153,7 +153,6 @@ def test_cambs_spline_of_the_table_stays_positive_across_jumps(seed):
 def test_overflow_and_deep_dips_are_unphysical():
     assert np.isnan(NodeSpectrum(Spline(KNOTS)).physical_coefficients(np.full(7, 800.0))).all()
     fixed = fixed_spectrum(BUMP)
-    assert (
+    assert np.isnan(
         fixed.template.physical_coefficients(np.where(np.arange(6) == 3, -1.0001, fixed.params))
-        is None
-    )
+    ).all()

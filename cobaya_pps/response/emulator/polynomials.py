@@ -57,7 +57,8 @@ class Polynomials:
         """Where each cosmology lies: -1 to 1 inside the box, and last the phase of reionisation."""
         coordinates = self.domain.coordinates
         physical = coordinates.physical(cosmology)
-        point = np.array([*coordinates.forward(physical), _reionisation_phase(physical)]).T
+        own = coordinates.forward(physical)
+        point = np.array([*own, _reionisation_phase(physical) + 0 * own[0]]).T
         return (point - self._centre) / self._radius
 
     def __call__(self, position: Array) -> Array:
