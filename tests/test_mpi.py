@@ -58,6 +58,7 @@ def test_two_chains_share_one_training_and_resume_only_together(tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("The emulator passed") == 1
     runs = int(done.stdout.partition(" CAMB runs,")[0].rpartition("(")[2])
+    runs += int(done.stdout.partition(" samples the emulator")[0].rpartition(" ")[2])
     assert sum(calls) == runs + 2  # Each rank also checks its own CAMB.
     assert min(calls) >= runs // 2 - 2
     chain = load_chain(tmp_path / "run")

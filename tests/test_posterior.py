@@ -43,10 +43,10 @@ def model(info):
 def test_the_gradient_is_that_of_cobayas_posterior_in_every_parameter(model):
     points = pilot_samples(model, 8)
     x, steps = points[0], 1e-2 * np.diag(points.std(axis=0))
-    expected = [model.logpost(x + step) - model.logpost(x - step) for step in steps]
-    np.testing.assert_allclose(
-        2 * steps @ posterior_of(model).with_gradient(x)[1], expected, 0.02, 1e-3
-    )
+    # Shorter differences, since the wiggle may be far smaller than its spread.
+    expected = [100 * (model.logpost(x + step) - model.logpost(x - step)) for step in steps / 100]
+    found = 2 * steps @ posterior_of(model).with_gradient(x)[1]
+    np.testing.assert_allclose(found, expected, 0.02, 1e-3)
 
 
 def test_a_point_is_the_same_alone_in_a_batch_and_after_any_others(model):
