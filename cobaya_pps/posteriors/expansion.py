@@ -8,8 +8,9 @@ that need it. What it gives must be corrected with the full posterior.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -23,7 +24,8 @@ from cobaya_pps.posteriors.parameters import Inputs
 from cobaya_pps.posteriors.posterior import Posterior
 from cobaya_pps.posteriors.terms import Term
 
-_LAST_SKEWED = 100  # Above this multipole, a likelihood is Gaussian over the posterior.
+# The multipoles above which a likelihood may be Gaussian over the posterior, and is taken to be.
+_FIRST_GAUSSIAN, _LAST_SKEWED = 30, 100
 _UNMEASURED = 3e-3  # The chi-squared of a typical change along a direction that is dropped.
 _NIL = 1e-12  # Smaller entries give subnormal products, which are many times slower.
 _QUADRATIC_ENOUGH = 0.1  # The scatter in chi-squared about a quadratic that stands in for a term.
@@ -171,12 +173,13 @@ class _Data:
         dl = posterior.spectra(centre)
         assert dl is not None
         self.dl, self._slope, read = dl, np.zeros(dl.shape), np.zeros(dl.shape, dtype=bool)
-        self._gaussian, boxes = _sorted_boxes(posterior, centre, trials)
+        skies = cache(lambda: np.array([posterior.spectra(x) for x in trials]))
+        self._gaussian, boxes = _sorted_boxes(posterior, centre, trials, skies)
         skewed = []
         for part in self._gaussian:
             self._slope += part.gradient(dl)
         for part in leaves(posterior.likelihood and posterior.likelihood.given(values)):
-            is_low = (part.ell <= _LAST_SKEWED) & (not isinstance(part, Bands))
+            is_low = part.ell <= _last_skewed(part, dl, skies)
             self._slope += part.gradient(dl)
             if is_low.any():
                 skewed.append(low := part.marginal(part.ell[~is_low]))
@@ -269,8 +272,22 @@ def _lensing_modes(posterior: Posterior, centre: Array, changes: Array, scales: 
     return relative @ axes[:count].T / sizes[:count]
 
 
+def _last_skewed(part: CmbLikelihood, dl: Array, skies: Callable[[], Array]) -> int:
+    """The multipole up to which `part` keeps its own form, for spectra like `skies`."""
+    if isinstance(part, Bands):
+        return -1
+    if part.is_within(
+        outside := part.ell[(part.ell <= _FIRST_GAUSSIAN) | (part.ell > _LAST_SKEWED)]
+    ):
+        return _FIRST_GAUSSIAN
+    between, changes = part.marginal(outside), skies() - dl
+    white = between.whiten(dl, changes)
+    quadratic = np.tensordot(changes, between.gradient(dl), 2) + np.vecdot(white, white)
+    return _FIRST_GAUSSIAN if _agree(between.chi2(skies()), quadratic) else _LAST_SKEWED
+
+
 def _sorted_boxes(
-    posterior: Posterior, centre: Array, trials: Array
+    posterior: Posterior, centre: Array, trials: Array, skies: Callable[[], Array]
 ) -> tuple[list[CmbLikelihood], list[BlackBox]]:
     """A Gaussian for each black box that has no slope and is one; and the rest, with slopes."""
     gaussians: list[CmbLikelihood] = []
@@ -280,10 +297,10 @@ def _sorted_boxes(
     ]:
         dl, changes, _ = posterior.linearised(centre)
         changes = changes * posterior.parameters.spread[:, None, None]
-        skies, values = np.array([posterior.spectra(x) for x in trials]), posterior.nuisance(trials)
+        values = posterior.nuisance(trials)
         for box in unknown:
             bands = box.gaussian(dl, changes)
-            if bands and _agree(box.given(values).chi2(skies), bands.given(values).chi2(skies)):
+            if bands and _agree(box.given(values).chi2(skies()), bands.given(values).chi2(skies())):
                 gaussians.append(bands)
             else:
                 boxes.append(box.differenced(dl, changes))
