@@ -53,6 +53,10 @@ class MultipoleGrid:
 
     def spectra(self, splines: Array) -> Array:
         """``dl`` for a batch of `splines`: the coefficients of each spectrum in turn."""
+        if self.is_complete:
+            dl = np.zeros((*splines.shape[:-1], *self.shape))
+            dl[..., 2:] = splines.reshape(*dl.shape[:-1], -1)[..., : self.shape[1] - 2]
+            return dl
         flat = np.ascontiguousarray(apply(self.expansion, splines))
         return flat.reshape(*splines.shape[:-1], *self.shape)
 
