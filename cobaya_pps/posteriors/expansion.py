@@ -1,9 +1,9 @@
 """A posterior expanded about a point, so that its value and gradient are two matrix products.
 
-The change d in ``dl`` is linear in the coefficients of P(k), with lensing linearised. It is a
-polynomial in the cosmology, and in any modes of P(k) that change the lensing potential too much to
-be linear. Chi-squared changes by g'd + |W d|^2, in which the directions that the data do not
-measure are dropped. Likelihoods that are not Gaussian keep their own form on the few multipoles
+The change d in ``dl`` is linear in the coefficients of exp(-2 tau) P(k), with lensing linearised.
+It is a polynomial in the cosmology, and in any modes of P(k) that change the lensing potential too
+much to be linear. Chi-squared changes by g'd + |W d|^2, in which the directions that the data do
+not measure are dropped. Likelihoods that are not Gaussian keep their own form on the few multipoles
 that need it. What it gives must be corrected with the full posterior.
 """
 
@@ -59,15 +59,16 @@ class Expansion:
         self._centre = centre = centre if np.isfinite(posterior.objective(centre)) else points[0]
         self._inputs = parameters.split(centre)
         self._coefficients = posterior.spectrum.coefficients(self._inputs.spectrum)
-        changes = (
-            posterior.spectrum.coefficients(parameters.split(points).spectrum) - self._coefficients
-        )
+        self._is_tau = np.isin(posterior.response.kernels.names, ["tau"])
+        inputs = parameters.split(points)
+        changes = posterior.spectrum.coefficients(inputs.spectrum) * self._damping(inputs)
+        changes -= self._coefficients
         self._scales = np.maximum(changes.std(axis=0), 1e-6 * np.abs(self._coefficients).mean())
         changes /= self._scales
         self._to_modes = _lensing_modes(posterior, centre, changes, self._scales)
         self._amounts = changes @ self._to_modes
         self._modes = np.linalg.lstsq(self._amounts, changes)[0]
-        self._nuisance_scales = parameters.split(points).nuisance.std(axis=0) + 1e-12
+        self._nuisance_scales = inputs.nuisance.std(axis=0) + 1e-12
         self._outer, is_tau_first = _outer(posterior, centre)
         count = len(self._outer) + len(self._modes)
         steep = [0] * is_tau_first, range(len(self._outer), count)
@@ -94,7 +95,12 @@ class Expansion:
     def variables(self, x: Array) -> Array:
         """Those of the polynomial, for each row."""
         inputs = self._posterior.parameters.split(x)
-        return self._standardised(x, self._posterior.spectrum.coefficients(inputs.spectrum))[0]
+        coefficients = self._posterior.spectrum.coefficients(inputs.spectrum)
+        return self._standardised(x, coefficients * self._damping(inputs))[0]
+
+    def _damping(self, inputs: Inputs) -> Array:
+        """exp(-2 tau) over that at the centre. The data fix it times P, far better than either."""
+        return np.exp(-2 * (inputs.cosmology - self._inputs.cosmology) @ self._is_tau)[..., None]
 
     def _standardised(self, x: Array, coefficients: Array) -> tuple[Array, Array]:
         """The polynomial's variables; and 1 followed by the change in each coefficient."""
@@ -106,7 +112,9 @@ class Expansion:
     def _of_data(
         self, x: Array, inputs: Inputs, coefficients: Array
     ) -> tuple[Array, Array, Inputs, Array]:
-        variables, changes = self._standardised(x, coefficients)
+        variables, changes = self._standardised(
+            x, coefficients * (damping := self._damping(inputs))
+        )
         terms = self._monomials(variables)
         single = terms.astype(np.float32)
         products = (single[:, :, None] * changes[:, None]).reshape(len(x), -1)
@@ -127,7 +135,9 @@ class Expansion:
         by_changes += by_variables[:, len(self._outer) :] @ self._to_modes.T
         slopes = Inputs(*map(np.zeros_like, inputs))
         slopes.nuisance[:] = by_nuisance + slope[:, products.shape[1] :] / self._nuisance_scales
-        return total, by_changes / self._scales, slopes, by_x
+        by_coefficients = by_changes * (damping / self._scales)
+        slopes.cosmology[:, self._is_tau] = -2 * np.vecdot(by_coefficients, coefficients)[:, None]
+        return total, by_coefficients, slopes, by_x
 
     def _interpolated(self, points: Array) -> Array:
         """`_Data.project` for each product of a monomial and a change; then for the nuisance."""
@@ -156,9 +166,12 @@ class Expansion:
             x[outer] = values
             inputs = parameters.split(x)
             kernel = self._posterior.response.at(inputs.cosmology, inputs.tensors)
+            coefficients = coefficients / (damping := self._damping(inputs))
             kernel = kernel.linearised(coefficients)
             offset = kernel.spectra(coefficients) - data.dl
-            rows.append(np.vstack([data.project(offset[None]), data.project(kernel.jvp(changes))]))
+            rows.append(
+                np.vstack([data.project(offset[None]), data.project(kernel.jvp(changes)) / damping])
+            )
         fitted = np.tensordot(np.linalg.pinv(self._monomials(candidates[chosen])), rows, 1)
         rates = np.diag(self._nuisance_scales)
         of_nuisance = [data.project(0 * data.dl[None], rate[None]) for rate in rates]

@@ -21,7 +21,9 @@ _HIGHEST_DEGREE = 5
 # The shares of refused moves above which the expansion is improved, and is given up.
 _MOST_REFUSED, _HOPELESS = 0.2, 0.6
 _EXTREMES, _SHIFTS = 3, (0.5, 1, 2)  # Samples at each end of a variable, and moves in its spread.
-_TOO_LOW = 1.5  # An error in ln of the density: chains come there a fifth as often as they should.
+# Errors in ln of the density. Chains still cross the first. The second is a wall, which hides more
+# than is found at it, so the first counts for only this part as much.
+_LOW, _TOO_LOW, _PART = 1.5, 4.0, 0.05
 # The shares of the posterior with such an error above which it is improved, and is given up.
 _MOST_MISSED, _FAR_TOO_MUCH = 0.001, 0.03
 _NEGLIGIBLE = 1e-3  # The weight, against a sample's, of a point that need not be covered.
@@ -90,7 +92,8 @@ class Followed:
             errors = true - expansion.with_gradient(beyond)[0]
             volumes = space.ln_volume(moved, beyond) - space.ln_volume(q, points)[parents]
             weights = np.nan_to_num(np.exp(np.minimum(true - own[parents] + volumes, 0)))
-        return beyond[weights > _NEGLIGIBLE], float(weights[errors > _TOO_LOW].sum() / len(points))
+        counted = np.select([errors > _TOO_LOW, errors > _LOW], [1, _PART])
+        return beyond[weights > _NEGLIGIBLE], float(weights @ counted / len(points))
 
     def _next(self) -> int | None:
         later = [n for n in self._degrees if n > self.degree or n == FULL]
