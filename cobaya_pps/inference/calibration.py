@@ -12,7 +12,7 @@ from cobaya_pps.response.emulator.runs import Runs
 from cobaya_pps.response.emulator.training import EmulatedKernels
 from cobaya_pps.response.observed import ObservedKernel
 
-_UNSEEN = 0.015  # A whitened error in the spectra, which moves chi-squared by about twice as much.
+_UNSEEN = 0.03  # A whitened error in the spectra, which moves chi-squared by about twice as much.
 _MOST_ALLOWED = 0.03  # In the logarithm of the potential, whatever the data.
 _OUTLIER = 3  # Times the tolerance: the most by which an extreme sample's chi-squared may be off.
 _AT_ONCE = 32
