@@ -12,6 +12,7 @@ from cobaya_pps.inference.calibration import checked_emulator
 from cobaya_pps.likelihoods.bands import Bands
 from cobaya_pps.posteriors.parameters import Inputs, Parameters
 from cobaya_pps.posteriors.posterior import Posterior
+from cobaya_pps.response import nonlinear
 from cobaya_pps.response.emulator.runs import compute_runs
 from cobaya_pps.response.observed import Response
 from cobaya_pps.spectrum.nodes import NodeSpectrum
@@ -91,3 +92,19 @@ def test_an_edited_file_among_cambs_arguments_has_another_digest(tmp_path):
     assert cache.digest([{"bbn_predictor": str(table)}]) == before
     table.write_text("0.25")
     assert cache.digest([{"bbn_predictor": str(table)}]) != before
+
+
+def test_where_hmcode_fails_a_run_nearer_the_reference_stands_in():
+    reference = nonlinear._REFERENCE
+
+    def halofit(power, keep=False):
+        """It fails beyond a steep drop."""
+        ratios = power / reference
+        return np.array([np.nan if ratios[-1] < 0.3 else 0.2 * np.log(ratios.mean())])
+
+    surrogate = nonlinear.HalofitSurrogate.of(halofit, np.zeros(2))
+    ratios = np.where(nonlinear._K > 0.4, 1e-3, 4)
+    assert surrogate.computed(ratios * reference) == pytest.approx(
+        0.2 * np.log(ratios.mean()), abs=0.1
+    )
+    assert np.isnan(surrogate.computed(np.where(ratios < 1, -1, 4) * reference))

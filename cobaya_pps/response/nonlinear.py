@@ -43,7 +43,7 @@ _FLOOR = 0.03
 # HMcode fails now and then beyond a steep drop in P, where it works for spectra on either side.
 # A forecast with an error below this then takes its place.
 _GOOD_ENOUGH = 0.05
-_TOWARDS_REFERENCE = (0, 0.03, 0.1)
+_TOWARDS_REFERENCE = (0, 0.1, 0.35)
 
 _LENGTH, _SIZE, _SLOPE = 8.0, 1.0, 0.3  # Of the process.
 # The logarithm's standard error where it is largest, which is far above the data's multipoles.
